@@ -1,0 +1,3 @@
+from vitalward.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""One thin module for each command or group. Each has a typer `app` and imports lazily."""

@@ -1,0 +1,1 @@
+"""The long-running process: MQTT in; alerts, HTTP and metrics out."""

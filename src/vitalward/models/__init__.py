@@ -1,0 +1,1 @@
+"""Physiology: beats and pulses, glucose and insulin, and the personal consistency models."""

@@ -1,0 +1,1 @@
+"""Temporal logic, rule files and the life cycle of an alert."""

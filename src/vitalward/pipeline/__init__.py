@@ -1,0 +1,1 @@
+"""Frames and a time in, verdicts and alerts out. Nothing here reads a clock, socket or file."""

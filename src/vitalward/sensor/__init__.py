@@ -1,0 +1,1 @@
+"""The client that a device or gateway runs."""

@@ -1,0 +1,1 @@
+"""Virtual patients, their sensors, and faults and attacks on them."""
