@@ -1,1 +1,11 @@
-"""The client that a device or gateway runs."""
+"""The client that a device or gateway runs.
+
+async with Sensor(parse_url("mqtt://USER:PASSWORD@127.0.0.1:1883")) as sensor:
+    await sensor.publish(frame)  # or: await play(sensor, chunks)
+"""
+
+from vitalward.sensor.address import Address, parse_url
+from vitalward.sensor.client import Notice, Sensor
+from vitalward.sensor.playback import play
+
+__all__ = ["Address", "Notice", "Sensor", "parse_url", "play"]

@@ -19,10 +19,10 @@ import msgspec
 from vitalward.signals.times import MILLISECOND, format_time
 from vitalward.signals.wire import MAX_TOPIC_LENGTH, Reason, Refusal
 
-# Counts a refusal that a transport makes itself. Those passed to `refuse` are the caller's to count.
+# Counts a refusal that a transport makes itself. The caller counts those it passes to `refuse`.
 CountRefusal = Callable[[Reason], None]
 
-TIME_NOTICE_EVERY_S = 60.0
+TIME_NOTICE_EVERY_S = 60
 
 
 class Message(msgspec.Struct, gc=False):
