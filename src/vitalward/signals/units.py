@@ -17,7 +17,7 @@ _SIZES: dict[str, dict[str, float]] = {
     "mmHg": {"mmHg": 1, "kPa": 7.50062},
     "U": {"U": 1, "IU": 1, "units": 1},
     "U/h": {"U/h": 1, "U/hr": 1, "IU/h": 1},
-    "g": {"g": 1, "mg": 1e-3},
+    "g": {"g": 1, "mg": 1e-3, **dict.fromkeys(("m/s2", "m/s^2", "ms^-2"), 1 / 9.80665)},
     "/min": {"/min": 1, "bpm": 1},
     "s": {"s": 1, "ms": 1e-3, "min": 60, "h": 3_600, "d": 86_400},
 }
