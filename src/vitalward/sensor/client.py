@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import random
 import secrets
 import socket
+import ssl
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
@@ -20,13 +23,13 @@ from vitalward.signals.frames import Frame
 
 log = logging.getLogger(__name__)
 
-# Over an hour of ECG and PPG in one-second frames. MQTT has 65,535 packet ids.
+# Over an hour of ECG and PPG in one-second frames.
 MAX_KEPT_MESSAGES = 10_000
 MAX_KEPT_BYTES = 32 * 1024 * 1024
 
 _IN_FLIGHT = 200
 _KEEP_ALIVE_S = 30
-_LONGEST_RETRY_S = 5
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0
 _SERVER_UNAVAILABLE = 0x88
 
 
@@ -50,8 +53,8 @@ def _log_notice(notice: Notice) -> None:
 class Sensor:
     """One device's connection, as an async context manager.
 
-    It reconnects by itself and sends again what was not acknowledged. Leaving the block waits for
-    the acknowledgements, for as long as one comes every `patience_s`. Every failure is an
+    It reconnects by itself and sends again, in order, what was not acknowledged. Leaving the block
+    waits for the acknowledgements, for as long as one comes every `patience_s`. Every failure is an
     InputError. Refusals go to `on_notice`, and are counted in `refused`, with `last_refusal`.
     """
 
@@ -70,44 +73,24 @@ class Sensor:
         self._encoding: wire.Encoding = encoding
         self._on_notice = on_notice
         self._patience_s = patience_s
-        self._kept: dict[int, int] = {}  # the size of each unacknowledged message, by packet id
+        self._client_id = secrets.token_hex(11)
+        self._client: paho.Client | None = None  # while logged in
+        self._unsent: deque[tuple[str, bytes]] = deque()
+        self._in_flight: dict[int, tuple[str, bytes]] = {}
         self._kept_bytes = 0
         self._patients: set[str] = set()
-        self._logged_in = False
+        self._has_logged_in = False
         self._failure: InputError | None = None
         self._changed = asyncio.Event()
-        # paho's thread does the I/O. It hands every event to the loop, which owns all the above.
-        self._client = client = paho.Client(CallbackAPIVersion.VERSION2, secrets.token_hex(11))
-        client.max_inflight_messages_set(_IN_FLIGHT)
-        client.reconnect_delay_set(1, _LONGEST_RETRY_S)
-        if address.username is not None:
-            client.username_pw_set(address.username, address.password)
-        if address.tls:
-            client.tls_set_context(address.tls)
-        client.on_socket_open = _send_without_delay
-        client.on_connect = lambda _c, _u, _f, code, _p: self._hand(self._answered, code)
-        client.on_publish = lambda _c, _u, packet_id, _r, _p: self._hand(self._release, packet_id)
-        client.on_message = lambda _c, _u, message: self._hand(self._hear, message.payload)
-        client.on_disconnect = lambda *_: self._hand(self._disconnected)
 
     async def __aenter__(self) -> Self:
-        self._loop = asyncio.get_running_loop()
-        host, port = self._address.host, self._address.port
+        self._task = asyncio.create_task(self._stay_connected(), name="sensor")
         try:
-            await asyncio.to_thread(self._client.connect, host, port, _KEEP_ALIVE_S)
-        except OSError as error:
-            raise InputError(
-                f"cannot connect to {self._address} ({error.strerror or error}): "
-                "check the address, and that the daemon is running"
-            ) from None
-        self._client.loop_start()
-        try:
-            await self._until(lambda: self._logged_in, self._patience_s)
-        except TimeoutError:
+            await self._until(lambda: self._has_logged_in, self._patience_s)
+        except BaseException as error:
             await self._stop()
-            raise InputError(f"{self._address} does not answer a login: check the port") from None
-        except BaseException:
-            await self._stop()
+            if isinstance(error, TimeoutError):
+                raise InputError(f"{self._address} does not answer: check the port") from None
             raise
         return self
 
@@ -118,8 +101,12 @@ class Sensor:
         finally:
             await self._stop()
 
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._unsent) + len(self._in_flight)
+
     async def publish(self, frame: Frame) -> None:
-        """Queue a frame of any length. This waits only while the most that is kept is unsent."""
+        """Queue a frame of any length. This waits only while there is no room to keep it."""
         if frame.patient not in self._patients:
             wire.parse_topic(f"{wire.IN_TOPICS}{frame.patient}/{frame.signal}/{self._encoding}")
             self._patients.add(frame.patient)
@@ -127,24 +114,25 @@ class Sensor:
         for piece in wire.split(frame):
             await self._until(self._has_room, None)
             topic, payload = wire.encode(piece, self._encoding)
-            self._kept[self._client.publish(topic, payload, qos=1).mid] = len(payload)
+            self._unsent.append((topic, payload))
             self._kept_bytes += len(payload)
+            self._send()
 
     async def flush(self) -> None:
         """Wait until everything published so far is acknowledged."""
         try:
-            await self._until(lambda: not self._kept, self._patience_s)
+            await self._until(lambda: not self.unacknowledged, self._patience_s)
         except TimeoutError:
             raise InputError(
-                f"{self._address} has not acknowledged {len(self._kept)} messages: "
+                f"{self._address} has not acknowledged {self.unacknowledged} messages: "
                 "check that the daemon is running and ready, then send them again"
             ) from None
 
     def _has_room(self) -> bool:
-        return len(self._kept) < MAX_KEPT_MESSAGES and self._kept_bytes < MAX_KEPT_BYTES
+        return self.unacknowledged < MAX_KEPT_MESSAGES and self._kept_bytes < MAX_KEPT_BYTES
 
     async def _until(self, is_done: Callable[[], bool], patience_s: float | None) -> None:
-        """Raises TimeoutError after `patience_s` with no login or acknowledgement."""
+        """Raises TimeoutError after `patience_s` with no progress."""
         while not self._failure and not is_done():
             self._changed.clear()
             async with asyncio.timeout(patience_s):
@@ -153,43 +141,109 @@ class Sensor:
             raise self._failure
 
     async def _stop(self) -> None:
-        self._client.disconnect()
-        await asyncio.to_thread(self._client.loop_stop)
+        self._task.cancel()
+        await asyncio.wait([self._task])
 
-    def _hand(self, handle: Callable[..., None], *arguments: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(handle, *arguments)
+    async def _stay_connected(self) -> None:
+        delay_s = _FIRST_RETRY_S
+        while True:
+            acknowledged = self.acknowledged
+            problem = await self._connect()
+            if self._failure or not self._has_logged_in:
+                self._fail(problem)
+                return
+            if delay_s == _FIRST_RETRY_S or self.acknowledged > acknowledged:
+                log.warning("lost %s: keeping what it has not acknowledged", self._address)
+                delay_s = _FIRST_RETRY_S
+            await asyncio.sleep(delay_s * random.uniform(0.5, 1))  # a ward must not retry as one
+            delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
 
-    def _listen(self, patient: str) -> None:
-        self._client.subscribe(f"{wire.OUT_TOPICS}{patient}/+")
+    async def _connect(self) -> str:
+        """Run one connection to its end, and say what ended it.
 
-    def _answered(self, code: ReasonCode) -> None:
+        paho's own reconnection lets new messages overtake old ones, which would make a backlog
+        into backfill. Its thread only does the I/O, and hands every event to the loop.
+        """
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+        def hand(handle: Callable[..., None], *arguments: object) -> None:
+            def run() -> None:
+                if not ended.is_set():
+                    handle(*arguments)
+
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(run)
+
+        address = self._address
+        client = paho.Client(
+            CallbackAPIVersion.VERSION2, self._client_id, reconnect_on_failure=False
+        )
+        client.max_inflight_messages_set(0)
+        if address.username is not None:
+            client.username_pw_set(address.username, address.password)
+        if address.tls:
+            client.tls_set_context(address.tls)
+        client.on_socket_open = _send_without_delay
+        client.on_connect = lambda own, _u, _f, code, _p: hand(self._answered, own, code)
+        client.on_publish = lambda _c, _u, packet_id, _r, _p: hand(self._release, packet_id)
+        client.on_message = lambda _c, _u, message: hand(self._hear, message.payload)
+        client.on_disconnect = lambda *_: hand(ended.set)
+        try:
+            await asyncio.to_thread(client.connect, address.host, address.port, _KEEP_ALIVE_S)
+            client.loop_start()
+            await ended.wait()
+        except ssl.SSLError as error:
+            return f"failed the TLS handshake ({error.strerror}): check the port and the CA file"
+        except OSError as error:
+            return (
+                f"cannot be reached ({error.strerror or error}): "
+                "check the address, and that the daemon is running"
+            )
+        finally:
+            ended.set()
+            self._client = None
+            self._unsent.extendleft(reversed(self._in_flight.values()))
+            self._in_flight.clear()
+            client.disconnect()
+            await asyncio.to_thread(client.loop_stop)
+        return (
+            "closed the connection: check that the daemon is ready, and whether it needs mqtts://"
+        )
+
+    def _answered(self, client: paho.Client, code: ReasonCode) -> None:
         if not code.is_failure:
+            self._client = client
             for patient in self._patients:
                 self._listen(patient)
-            if not self._logged_in:
-                self._logged_in = True
+            self._send()
+            if not self._has_logged_in:
+                self._has_logged_in = True
                 self._changed.set()
         elif code.value != _SERVER_UNAVAILABLE:
             self._fail(
                 f"refused the login ({code}): give the username and password from "
                 "`vitalward device add`, and check that the device is not revoked"
             )
-        elif not self._logged_in:
-            self._fail("is not taking messages now: check that the daemon is ready")
-
-    def _disconnected(self) -> None:
-        if not self._logged_in:
-            self._fail("closed the connection: check the port, and whether it needs mqtts://")
 
     def _fail(self, problem: str) -> None:
         self._failure = self._failure or InputError(f"{self._address} {problem}")
         self._changed.set()
 
+    def _listen(self, patient: str) -> None:
+        if self._client:
+            self._client.subscribe(f"{wire.OUT_TOPICS}{patient}/+")
+
+    def _send(self) -> None:
+        while self._client and self._unsent and len(self._in_flight) < _IN_FLIGHT:
+            message = self._unsent.popleft()
+            self._in_flight[self._client.publish(*message, qos=1).mid] = message
+
     def _release(self, packet_id: int) -> None:
-        self._kept_bytes -= self._kept.pop(packet_id, 0)
+        _, payload = self._in_flight.pop(packet_id)
+        self._kept_bytes -= len(payload)
         self.acknowledged += 1
         self._changed.set()
+        self._send()
 
     def _hear(self, payload: bytes) -> None:
         try:

@@ -21,7 +21,7 @@ PINGRESP = 0xD0
 DISCONNECT = 0xE0
 
 SUBSCRIPTION_FAILED = 0x80
-_RECEIPT_HEADS = {1: bytes((PUBACK, 2)), 2: bytes((PUBREC, 2))}
+RECEIPT_HEADS = {1: bytes((PUBACK, 2)), 2: bytes((PUBREC, 2))}
 
 
 class Answer(IntEnum):
@@ -167,7 +167,7 @@ def read_publish(first: int, body: bytes) -> tuple[str, bytes, bytes]:
     start = topic_stop + 2 if qos else topic_stop
     if qos == 3 or start > len(body):
         raise ProtocolError("PUBLISH has QoS 3 or ends early")
-    receipt = _RECEIPT_HEADS[qos] + body[topic_stop:start] if qos else b""
+    receipt = RECEIPT_HEADS[qos] + body[topic_stop:start] if qos else b""
     return _text(body[2:topic_stop]), body[start:], receipt
 
 

@@ -1,0 +1,200 @@
+"""Messages from an external broker, through a session that it keeps while the daemon is away."""
+
+import asyncio
+import itertools
+import logging
+import ssl
+from collections import deque
+from collections.abc import Sequence
+from typing import Self
+
+import aiomqtt
+
+from vitalward.daemon.mqtt.inbox import INBOX_BYTES, weight
+from vitalward.daemon.mqtt.link import Link
+from vitalward.daemon.mqtt.transport import TIME_NOTICE_EVERY_S, Message, notice, refusal_notice
+from vitalward.errors import InputError
+from vitalward.sensor.address import Address
+from vitalward.signals import wire
+from vitalward.signals.catalogue import PATIENT_ID
+from vitalward.signals.wire import Refusal
+
+log = logging.getLogger(__name__)
+
+# A broker does not say which device sent a message, so all of a patient's devices hear the reply.
+ANY_DEVICE = "all"
+
+BATCH_MESSAGES = 5_000
+BATCH_BYTES = 8 * 1024 * 1024
+MAX_PATIENTS_TOLD = 65_536
+
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0
+_SERVER_UNAVAILABLE = 0x88
+_INTAKE, _OUTLET = "in", "out"
+
+
+class Broker:
+    """A `Transport`. The broker finds its session by `client_id`, which must not change.
+
+    Entering raises InputError if the login, the subscription or the certificate is refused. A
+    broker that is merely away is tried until it answers. There are two connections, so that alerts
+    still leave while the intake is held back.
+    """
+
+    def __init__(self, address: Address, *, client_id: str = "vitalward") -> None:
+        self._address = address
+        self._client_id = client_id
+        self._links: dict[str, Link] = {}
+        self._messages: deque[Message] = deque()
+        self._size = 0
+        self._patients: dict[str, None] = {}
+        self._arrived = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        self._tasks = [asyncio.create_task(self._tell_time(), name="mqtt-clock")]
+        try:
+            for role in (_OUTLET, _INTAKE):
+                tried: asyncio.Future[None] = asyncio.Future()
+                stay = self._stay_connected(role, tried)
+                self._tasks.append(asyncio.create_task(stay, name=f"mqtt-{role}"))
+                await tried
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    @property
+    def connected(self) -> bool:
+        return _INTAKE in self._links and _OUTLET in self._links
+
+    @property
+    def pending(self) -> int:
+        return len(self._messages)
+
+    async def wait(self) -> None:
+        await asyncio.sleep(0)
+        while not self._messages:
+            self._arrived.clear()
+            await self._arrived.wait()
+
+    def take(self) -> list[Message]:
+        """In order of arrival, which is the order in which MQTT wants them acknowledged."""
+        batch: list[Message] = []
+        size = 0
+        while self._messages and len(batch) < BATCH_MESSAGES and size < BATCH_BYTES:
+            batch.append(message := self._messages.popleft())
+            size += weight(message)
+        self._size -= size
+        if self._size < INBOX_BYTES:
+            self._has_room.set()
+            if intake := self._links.get(_INTAKE):
+                intake.pause(False)
+        return batch
+
+    def acknowledge(self, messages: Sequence[Message]) -> None:
+        """What came on a connection since lost is not acknowledged: the broker sends it again."""
+        for link, own in itertools.groupby(messages, lambda message: message.origin):
+            link.send(b"".join([message.receipt for message in own]))
+
+    def refuse(self, message: Message, refusal: Refusal) -> None:
+        if PATIENT_ID.fullmatch(patient := _patient(message)):
+            self._tell([patient], refusal_notice(message.topic, refusal))
+
+    def announce(self, text: str) -> None:
+        self._tell(list(self._patients), notice("status", detail=text))
+
+    async def publish_alert(self, patient: str, payload: bytes) -> None:
+        outlet = self._links.get(_OUTLET)
+        if outlet is None:
+            raise ConnectionError(f"not connected to {self._address}")
+        try:
+            await outlet.publish(wire.ALERT_TOPICS + patient, payload, qos=1)
+        except aiomqtt.MqttError as error:
+            raise ConnectionError(f"{self._address} did not confirm an alert: {error}") from None
+
+    def _deliver(self, message: Message) -> None:
+        self._messages.append(message)
+        self._size += weight(message)
+        self._arrived.set()
+        patient = _patient(message)
+        is_new = patient not in self._patients and len(self._patients) < MAX_PATIENTS_TOLD
+        if is_new and PATIENT_ID.fullmatch(patient):
+            self._patients[patient] = None
+            self._tell([patient], notice("time"))
+        if self._size >= INBOX_BYTES:
+            self._has_room.clear()
+            message.origin.pause(True)
+
+    def _tell(self, patients: list[str], payload: bytes) -> None:
+        if outlet := self._links.get(_OUTLET):
+            for patient in patients:
+                outlet.tell(f"{wire.OUT_TOPICS}{patient}/{ANY_DEVICE}", payload)
+
+    async def _tell_time(self) -> None:
+        for second in itertools.cycle(range(TIME_NOTICE_EVERY_S)):
+            await asyncio.sleep(1)
+            self._tell(list(self._patients)[second::TIME_NOTICE_EVERY_S], notice("time"))
+
+    async def _stay_connected(self, role: str, tried: asyncio.Future[None]) -> None:
+        """`tried` is settled by the first attempt."""
+        delay_s, reported = _FIRST_RETRY_S, ""
+        while True:
+            if role == _INTAKE:
+                await self._has_room.wait()
+            deliver = self._deliver if role == _INTAKE else None
+            link = Link(self._address, f"{self._client_id}-{role}", deliver)
+            try:
+                async with link:
+                    if deliver:
+                        await _subscribe(link)
+                    self._links[role] = link
+                    if reported:
+                        log.info("connected to %s (%s)", self._address, role)
+                    delay_s, reported = _FIRST_RETRY_S, ""
+                    if not tried.done():
+                        tried.set_result(None)
+                    await link.lost()
+            except Exception as error:  # nothing may end the attempts
+                problem = f"{self._address}: {error}"
+                if not tried.done() and (mend := _mend(error)):
+                    tried.set_exception(InputError(f"{problem}: {mend}"))
+                    return
+                if not tried.done():
+                    tried.set_result(None)
+                if problem != reported:
+                    log.warning("%s (%s); trying again", reported := problem, role)
+            finally:
+                self._links.pop(role, None)
+                link.abandon()
+            if (task := asyncio.current_task()) and task.cancelling():
+                return  # aiomqtt can turn a cancellation into an error of its own
+            await asyncio.sleep(delay_s)
+            delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
+
+
+def _patient(message: Message) -> str:
+    return message.topic[len(wire.IN_TOPICS) :].partition("/")[0]
+
+
+async def _subscribe(link: Link) -> None:
+    if (await link.subscribe(f"{wire.IN_TOPICS}#", qos=1))[0] != 1:
+        raise PermissionError("the subscription was refused")
+
+
+def _mend(error: Exception) -> str | None:
+    """What the operator must do, if waiting will not help."""
+    if isinstance(error, PermissionError):
+        return f"let this user read {wire.IN_TOPICS}# at QoS 1"
+    if isinstance(error.__context__, ssl.SSLCertVerificationError):
+        return "give the CA file that signed the broker's certificate, and the host it names"
+    if isinstance(error, aiomqtt.exceptions.MqttConnectError) and error.rc != _SERVER_UNAVAILABLE:
+        return "check the username and password"
+    return None
