@@ -1,0 +1,188 @@
+"""A person with type 1 diabetes: their body, days, sensor and pump, in a loop with a controller."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.errors import InputError
+from vitalward.signals.frames import Frame, Readings
+from vitalward.signals.times import DAY, HOUR, MINUTE, NEVER
+from vitalward.simulator.cgm import Cgm, as_reported
+from vitalward.simulator.controllers import BasalBolus, Controller, Dose, Observation, prescribe
+from vitalward.simulator.drift import Drift
+from vitalward.simulator.metabolism import Metabolism, draw_physiology
+from vitalward.simulator.routine import Routine
+from vitalward.simulator.script import Event, under_way
+
+Values = NDArray[np.float64]
+
+SIGNALS = ("glucose", "glucose_reference", "bolus", "basal", "carbs")
+
+_STEP_MIN = 5
+STEP_NS = _STEP_MIN * MINUTE
+_MINUTES_NS = np.arange(_STEP_MIN + 1) * MINUTE
+_WARM_UP_NS = 6 * HOUR  # unseen, so that the first reading already carries earlier meals and doses
+
+_TREAT_BELOW_MG_DL = 70
+_TREATMENT_G = 15
+_BETWEEN_TREATMENTS_NS = 15 * MINUTE
+_METER_ERROR = 0.04
+
+_SENSITIVITY_SPREAD = 0.2
+_SENSITIVITY_MEMORY_MIN = 360
+_DAWN_RESISTANCE = 0.12
+_DAWN_NS = 6 * HOUR
+_AFTER_EXERCISE_MIN = 240
+
+# A scripted low is an overdose this long before the sensor is to round to 53 for the first time.
+OVERDOSE_LEAD_NS = 2 * HOUR
+_URGENT_LOW_MG_DL = 53.5
+_STEADY_SENSOR_NS = 20 * MINUTE
+
+
+class Diabetes:
+    """Each `step` asks the controller once and returns the next five minutes of SIGNALS.
+
+    The script counts from `start_ns`, and so does the grid of readings. Frames begin `history_ns`
+    earlier. `body` is the truth that the sensor sees only in part.
+    """
+
+    def __init__(
+        self,
+        patient: str,
+        seed: Sequence[int],
+        start_ns: int,
+        *,
+        script: Sequence[Event] = (),
+        history_ns: int = 0,
+        interval_ns: int = STEP_NS,
+        controller: Controller | None = None,
+    ) -> None:
+        self._patient, self._start_ns, self._script = patient, start_ns, script
+        self._first_ns, self._interval_ns = start_ns - history_ns, interval_ns
+        self._controller = controller or BasalBolus()
+        person, days, sensor, self._meter = np.random.default_rng(seed).spawn(4)
+        self.body = Metabolism(draw_physiology(person))
+        self._therapy = prescribe(self.body.physiology)
+        self._routine, self._cgm = Routine(days), Cgm(sensor)
+        self._resistance = Drift([_SENSITIVITY_MEMORY_MIN / _STEP_MIN], person)
+        self._lows = sorted((e for e in script if e.kind == "low"), key=lambda low: low.at_ns)
+        self._sensitivity, self._exercised = 1.0, 0.0
+        self._sensed_mg_dl = self.body.plasma_mg_dl
+        self._treated_ns = NEVER
+        self._basal_told = (math.nan, NEVER)
+        self.time_ns = start_ns - math.ceil((history_ns + _WARM_UP_NS) / STEP_NS) * STEP_NS
+
+    def step(self) -> list[Frame]:
+        now_ns, elapsed_ns = self.time_ns, self.time_ns - self._start_ns
+        meals, exercising = self._routine.during(now_ns, now_ns + STEP_NS)
+        exercising |= "exercise" in under_way(self._script, elapsed_ns)
+        told: dict[str, float] = {}
+        low = next(
+            (e for e in self._lows if e.at_ns - OVERDOSE_LEAD_NS <= elapsed_ns < e.end_ns), None
+        )
+        if low:
+            # Asleep after an overdose: nothing is eaten, noticed or asked of the controller.
+            exercising, dose = False, Dose(round(self._therapy.basal_u_per_h, 2))
+            if elapsed_ns - STEP_NS < low.at_ns - OVERDOSE_LEAD_NS:
+                told["bolus"] = round(self._overdose(low, dose.basal_u_per_h), 1)
+        else:
+            self._vary_sensitivity(exercising)
+            reading = float(as_reported(np.array([self._sensed_mg_dl]))[0])
+            told["carbs"] = sum(meal.announced_g for meal in meals)
+            dose = self._ask(Observation(now_ns, reading, told["carbs"], self._therapy))
+            told["bolus"] = dose.bolus_u
+            self.body.inject(dose.bolus_u)
+            for meal in meals:
+                self.body.eat(meal.eaten_g)
+            if reading < _TREAT_BELOW_MG_DL and now_ns - self._treated_ns >= _BETWEEN_TREATMENTS_NS:
+                self.body.eat(_TREATMENT_G)
+                told["carbs"] += _TREATMENT_G
+                self._treated_ns = now_ns
+        frames = [self._reading(name, now_ns, amount) for name, amount in told.items() if amount]
+        frames += self._finger_stick(not low and any(meal.finger_stick for meal in meals))
+        if now_ns >= self._first_ns:
+            rate, told_ns = self._basal_told
+            if dose.basal_u_per_h != rate or now_ns - told_ns >= HOUR:
+                frames.append(self._reading("basal", now_ns, dose.basal_u_per_h))
+                self._basal_told = (dose.basal_u_per_h, now_ns)
+
+        sensed = self.body.advance(_STEP_MIN, dose.basal_u_per_h, self._sensitivity, exercising)
+        sensed *= self._cgm.advance(_STEP_MIN, steady=self._steady(elapsed_ns))
+        self._sensed_mg_dl = float(sensed[-1])
+        self.time_ns += STEP_NS
+        return [frame for frame in frames if frame.start_ns >= self._first_ns] + self._sample(
+            now_ns, sensed
+        )
+
+    def _ask(self, observation: Observation) -> Dose:
+        dose = self._controller(observation)
+        if not isinstance(dose, Dose) or not all(0 <= amount <= 1_000 for amount in dose):
+            raise InputError(f"the controller returned {dose!r}: return a Dose of 0 to 1,000 U")
+        return dose
+
+    def _vary_sensitivity(self, exercising: bool) -> None:
+        """Insulin acts less at dawn, more for hours after exercise, and differently each day."""
+        self._exercised += (exercising - self._exercised) * _STEP_MIN / _AFTER_EXERCISE_MIN
+        dawn = math.cos(2 * math.pi * ((self.time_ns - _DAWN_NS) % DAY) / DAY)
+        chance = self._resistance.advance(1)[0, 1]
+        resistance = _SENSITIVITY_SPREAD * chance + _DAWN_RESISTANCE * dawn - self._exercised
+        self._sensitivity = math.exp(-resistance)
+
+    def _steady(self, elapsed_ns: int) -> bool:
+        """Near a scripted crossing the sensor's error holds still, so that it crosses only once."""
+        return any(-STEP_NS <= low.at_ns - elapsed_ns <= _STEADY_SENSOR_NS for low in self._lows)
+
+    def _overdose(self, low: Event, basal_u_per_h: float) -> float:
+        """Give the bolus that makes the sensor cross on time, found by bisection, and return it."""
+        elapsed_ns = self.time_ns - self._start_ns
+        steps = range(elapsed_ns, low.at_ns + 1, STEP_NS)
+        cgm, before = copy.deepcopy(self._cgm), self.body.state.copy()
+        error = [cgm.advance(_STEP_MIN, steady=self._steady(step_ns)) for step_ns in steps][-1][0]
+        minutes = np.arange(len(steps) * _STEP_MIN + 1)
+
+        def give(units: float) -> None:
+            # Someone who would be low too early without any overdose eats a little instead.
+            self.body.state[:] = before
+            self.body.inject(max(units, 0))
+            if units < 0:
+                self.body.eat(-units * self._therapy.carbs_g_per_u)
+
+        too_little, enough = -10.0, 500.0
+        while enough - too_little > 1e-6:
+            give(units := (too_little + enough) / 2)
+            trace = self.body.advance(len(minutes) - 1, basal_u_per_h, self._sensitivity)
+            reached = error * np.interp((low.at_ns - elapsed_ns) / MINUTE, minutes, trace)
+            if reached < _URGENT_LOW_MG_DL - 1e-6:
+                enough = units
+            else:
+                too_little = units
+        give(enough)
+        return max(enough, 0)
+
+    def _finger_stick(self, before_meal: bool) -> list[Frame]:
+        asked_ns = [self._start_ns + e.at_ns for e in self._script if e.kind == "finger-stick"]
+        due_ns = {time_ns for time_ns in asked_ns if 0 <= time_ns - self.time_ns < STEP_NS}
+        return [
+            self._reading(
+                "glucose_reference",
+                time_ns,
+                round(self.body.plasma_mg_dl * self._meter.lognormal(0, _METER_ERROR)),
+            )
+            for time_ns in sorted(due_ns | {self.time_ns} if before_meal else due_ns)
+        ]
+
+    def _sample(self, begin_ns: int, sensed_mg_dl: Values) -> list[Frame]:
+        first_ns = max(begin_ns, self._first_ns)
+        first_ns += (self._start_ns - first_ns) % self._interval_ns
+        times_ns = np.arange(first_ns, begin_ns + STEP_NS, self._interval_ns, dtype=np.int64)
+        if not len(times_ns):
+            return []
+        values = as_reported(np.interp(times_ns - begin_ns, _MINUTES_NS, sensed_mg_dl))
+        return [Readings(self._patient, "glucose", times_ns, values)]
+
+    def _reading(self, signal: str, time_ns: int, value: float) -> Frame:
+        return Readings(self._patient, signal, np.array([time_ns]), np.array([float(value)]))

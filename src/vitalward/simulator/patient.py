@@ -1,0 +1,175 @@
+"""A virtual patient as a stream of frames."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from vitalward.errors import InputError
+from vitalward.signals.frames import Frame, Waveform
+from vitalward.signals.times import DAY, HOUR, MINUTE, SECOND, format_duration
+from vitalward.simulator import diabetes, heart
+from vitalward.simulator.attacks import attack_kind, cardiac, forge, glucose
+from vitalward.simulator.controllers import Controller
+from vitalward.simulator.diabetes import Diabetes
+from vitalward.simulator.heart import Heart
+from vitalward.simulator.script import Attack, Event
+
+SIGNALS = (*heart.RATES_HZ, *diabetes.SIGNALS)
+USUAL_SIGNALS = tuple(name for name in SIGNALS if name != "abp")
+
+# The parts of a seed that follow the patient's own.
+_HEART, _DIABETES, _DONOR = range(3)
+
+# An attack is forged whole, so its length is bounded. It also needs something to learn from.
+_LONGEST_ATTACK_NS = {"ecg": HOUR, "ppg": HOUR, "glucose": 7 * DAY}
+_EARLIEST_CARDIAC_ATTACK_NS = 30 * SECOND
+_AFTER_ATTACK_NS = 5 * SECOND
+
+
+class VirtualPatient:
+    """One person with type 1 diabetes, wearing `signals` from `start_ns`.
+
+    The same arguments give the same samples however `frames` is called. The times of `script`
+    and `attack` count from `start_ns`. Glucose, insulin and carbs begin `history_ns` earlier, which
+    costs far less than starting the heart then too. An attack changes only what is sent: the
+    person and their controller go on seeing the truth.
+    """
+
+    def __init__(
+        self,
+        patient: str,
+        seed: int,
+        start_ns: int,
+        script: Sequence[Event] = (),
+        attack: Attack | None = None,
+        *,
+        signals: Collection[str] = USUAL_SIGNALS,
+        glucose_interval_ns: int = MINUTE,
+        history_ns: int = 0,
+        controller: Controller | None = None,
+    ) -> None:
+        if unknown := [name for name in signals if name not in SIGNALS]:
+            raise InputError(f"{unknown[0][:40]!r} is not simulated: use {', '.join(SIGNALS)}")
+        if not SECOND <= glucose_interval_ns <= HOUR:
+            raise InputError("the interval between glucose readings must be from 1s to 1h")
+        self.patient, self._signals, self._seed = patient, frozenset(signals), seed
+        self._start_ns = start_ns
+        self._plot = _plot(attack, start_ns, self._signals) if attack else None
+        made = self._signals.union(attack_kind(attack.kind).also_reads if attack else ())
+        self._queues: dict[int, _Queue] = {}
+        if made.intersection(heart.RATES_HZ):
+            self._queues[_HEART] = _Queue(Heart(patient, (seed, _HEART), start_ns, made, script))
+        if made.intersection(diabetes.SIGNALS):
+            person = Diabetes(
+                patient,
+                (seed, _DIABETES),
+                start_ns,
+                script=script,
+                history_ns=history_ns,
+                interval_ns=glucose_interval_ns,
+                controller=controller,
+            )
+            self._queues[_DIABETES] = _Queue(person)
+        self._attack_if_due(start_ns)
+
+    def frames(self, until_ns: int) -> list[Frame]:
+        """Every sample before `until_ns` that has not been returned yet, in a frame a signal."""
+        self._attack_if_due(until_ns)
+        frames = (frame for queue in self._queues.values() for frame in queue.take(until_ns))
+        return [frame for frame in frames if frame.signal in self._signals]
+
+    def _attack_if_due(self, until_ns: int) -> None:
+        """Before the past that the attacker records is handed out, run ahead and forge."""
+        if not (plot := self._plot) or until_ns < plot.recording_from_ns:
+            return
+        self._plot = None
+        kind = attack_kind(plot.kind)
+        queue = self._queues[_DIABETES if kind.signal == "glucose" else _HEART]
+        queue.fill(plot.start_ns + plot.duration_ns + _AFTER_ATTACK_NS)
+        queue.waiting[kind.signal] = forge(
+            kind,
+            queue.waiting,
+            start_ns=plot.start_ns,
+            duration_ns=plot.duration_ns,
+            donor=self._donor(kind.signal, plot.duration_ns) if kind.needs_donor else None,
+            seed=self._seed,
+        )
+
+    def _donor(self, signal: str, duration_ns: int) -> dict[str, Frame]:
+        seed, start_ns = (self._seed, _DONOR), self._start_ns
+        if signal == "glucose":
+            queue, spare_ns = _Queue(Diabetes("donor", seed, start_ns)), 3 * DAY
+        else:
+            queue, spare_ns = _Queue(Heart("donor", seed, start_ns, [signal])), MINUTE
+        queue.fill(start_ns + 2 * duration_ns + spare_ns)
+        return queue.waiting
+
+
+@dataclass(frozen=True)
+class _Plot:
+    kind: str
+    recording_from_ns: int
+    start_ns: int
+    duration_ns: int
+
+
+def _plot(attack: Attack, start_ns: int, signals: Collection[str]) -> _Plot:
+    kind = attack_kind(attack.kind)
+    duration_ns = kind.usual_duration_ns if attack.duration_ns is None else attack.duration_ns
+    if kind.signal not in signals:
+        raise InputError(f"{attack.kind} forges {kind.signal}: add it to the signals")
+    if not 0 < duration_ns <= (longest_ns := _LONGEST_ATTACK_NS[kind.signal]):
+        raise InputError(
+            f"{attack.kind} must last over 0 s and at most {format_duration(longest_ns)}"
+        )
+    if kind.signal != "glucose" and attack.at_ns < _EARLIEST_CARDIAC_ATTACK_NS:
+        raise InputError(f"{attack.kind} needs beats to learn from: start it after 30s or more")
+    # An hour more for glucose, because its history counts from the last reading before the attack.
+    past_ns = glucose.HISTORY_NS + HOUR if kind.signal == "glucose" else cardiac.HISTORY_S * SECOND
+    at_ns = start_ns + attack.at_ns
+    return _Plot(attack.kind, at_ns - past_ns, at_ns, duration_ns)
+
+
+class _Queue:
+    """What a source has made and nobody has taken yet, as one frame a signal."""
+
+    def __init__(self, source: Heart | Diabetes) -> None:
+        self._source = source
+        self.waiting: dict[str, Frame] = {}
+
+    def fill(self, until_ns: int) -> None:
+        pieces: dict[str, list[Frame]] = defaultdict(list)
+        while self._source.time_ns < until_ns:
+            for frame in self._source.step():
+                pieces[frame.signal].append(frame)
+        for signal, frames in pieces.items():
+            earlier = [self.waiting[signal]] if signal in self.waiting else []
+            self.waiting[signal] = join(earlier + frames)
+
+    def take(self, until_ns: int) -> list[Frame]:
+        self.fill(until_ns)
+        taken = []
+        for signal, frame in list(self.waiting.items()):
+            if frame.start_ns >= until_ns:
+                continue
+            if isinstance(frame, Waveform):
+                count = len(frame.samples)
+                due = -((frame.start_ns - until_ns) // round(SECOND / frame.rate_hz))
+            else:
+                count, due = len(frame.values), int(frame.times_ns.searchsorted(until_ns))
+            taken.append(frame.cut(0, due))
+            if due < count:
+                self.waiting[signal] = frame.cut(due, count)
+            else:
+                del self.waiting[signal]
+        return taken
+
+
+def join(frames: Sequence[Frame]) -> Frame:
+    """Consecutive frames of one simulated signal as one."""
+    columns = ("samples",) if isinstance(frames[0], Waveform) else ("times_ns", "values")
+    joined = {name: np.concatenate([getattr(frame, name) for frame in frames]) for name in columns}
+    return replace(frames[0], **joined)

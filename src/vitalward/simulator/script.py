@@ -1,0 +1,56 @@
+"""What is to happen to a virtual patient, and when. Times count from the patient's start."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from vitalward.errors import InputError
+from vitalward.signals.times import MINUTE, SECOND
+
+# Each kind of event, with how long it lasts unless the script says.
+EVENTS: Mapping[str, int] = {
+    "asystole": 10 * SECOND,
+    "bradycardia": MINUTE,
+    "tachycardia": MINUTE,
+    "ventricular-tachycardia": 20 * SECOND,
+    "ventricular-fibrillation": 20 * SECOND,
+    "ectopy": MINUTE,
+    "lead-off": MINUTE,
+    "exercise": 45 * MINUTE,
+    "low": 30 * MINUTE,
+    "finger-stick": SECOND,
+}
+
+
+@dataclass(frozen=True)
+class Event:
+    """One of EVENTS. A `low` crosses 54 mg/dL at `at_ns`, and goes untreated while it lasts."""
+
+    kind: str
+    at_ns: int
+    duration_ns: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in EVENTS:
+            raise InputError(
+                f"there is no event {self.kind[:40]!r}: use one of {', '.join(EVENTS)}"
+            )
+        if self.end_ns <= self.at_ns:
+            raise InputError(f"the {self.kind} lasts no time: give it a longer duration")
+
+    @property
+    def end_ns(self) -> int:
+        return self.at_ns + (EVENTS[self.kind] if self.duration_ns is None else self.duration_ns)
+
+
+@dataclass(frozen=True)
+class Attack:
+    """One of `attacks.ATTACKS`. It lasts as long as is usual for its kind unless this says."""
+
+    kind: str
+    at_ns: int
+    duration_ns: int | None = None
+
+
+def under_way(script: Sequence[Event], time_ns: float) -> dict[str, Event]:
+    """The events that have begun and not ended, by kind."""
+    return {event.kind: event for event in script if event.at_ns <= time_ns < event.end_ns}
