@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.errors import InputError
+from vitalward.signals.batches import Segments
 from vitalward.signals.frames import MISSING_SAMPLE, Waveform
 from vitalward.signals.times import SECOND
 
@@ -192,15 +193,24 @@ def _filled(values: Values) -> Values:
 
 def _beats(signal: str, values: Values, rate_hz: float) -> Indices:
     from vitalward.models.beats import detect_beats
-    from vitalward.models.pulses import detect_pulses
 
-    beats = (detect_pulses if signal == "ppg" else detect_beats)(values, rate_hz=rate_hz)
+    beats = (_detect_pulses if signal == "ppg" else detect_beats)(values, rate_hz)
     if len(beats) < _FEWEST_BEATS:
         raise InputError(
             f"the attack found only {len(beats)} beats to learn from in the {signal}: "
             "start it later, or use another recording"
         )
     return np.asarray(beats, np.int64)
+
+
+def _detect_pulses(values: Values, rate_hz: float) -> Indices:
+    from vitalward.models.pulses import PulseDetector
+
+    zero, steps_ns = np.zeros(1, np.int64), np.array([SECOND / rate_hz])
+    rates_hz, offsets = np.array([float(rate_hz)]), np.array([0, len(values)])
+    whole = Segments(zero, zero, steps_ns, rates_hz, zero > 0, offsets, values.astype(np.float32))
+    times_ns = PulseDetector().update(whole).beats.times_ns
+    return np.rint(times_ns / steps_ns[0]).astype(np.int64).clip(0, len(values) - 1)
 
 
 def _period(beats: Indices) -> float:
