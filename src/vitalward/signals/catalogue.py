@@ -65,6 +65,10 @@ DERIVED: Mapping[str, Signal] = {
     "abp_quality": Signal("", "derived", _TICK_HOLD_NS),
     "glucose_rate": Signal("mg/dL/min", "derived", GLUCOSE_HOLD_NS),
     "iob": Signal("U", "derived", HOUR),
+    "glucose_manipulated": Signal("", "derived", GLUCOSE_HOLD_NS),
+    "glucose_unjudged": Signal("", "derived", GLUCOSE_HOLD_NS),
+    "glucose_jump_score": Signal("", "derived", GLUCOSE_HOLD_NS),
+    "glucose_repeat_score": Signal("", "derived", GLUCOSE_HOLD_NS),
 }
 
 # A catalogue is this, with the signals that the operator declares.

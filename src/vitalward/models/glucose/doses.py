@@ -65,3 +65,15 @@ def insulin_on_board(boluses: Any, time_ns: int) -> float:
         shape = (t * t / (_TAU * ACTION_MIN * (1 - _A)) - t / _TAU - 1) * math.exp(-t / _TAU) + 1
         units += boluses.amounts[k % DIARY_ENTRIES] * (1 - _S * (1 - _A) * shape)
     return units
+
+
+@kernel
+def carbs_absorbing(meals: Any, time_ns: int) -> float:
+    """Grams eaten, each weighed by a triangle that peaks at half an hour and ends at two hours."""
+    grams = 0.0
+    for k in range(meals.count - 1, max(meals.count - DIARY_ENTRIES, 0) - 1, -1):
+        t = (time_ns - meals.times_ns[k % DIARY_ENTRIES]) / MINUTE
+        if t >= 120:
+            break
+        grams += meals.amounts[k % DIARY_ENTRIES] * max(min(t / 30, (120 - t) / 90), 0.0)
+    return grams

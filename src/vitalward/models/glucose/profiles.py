@@ -1,0 +1,40 @@
+"""The stored form of an enrolled model. Later releases must go on reading every version of it.
+
+Version 1 is little-endian: b"VWGP", the version as uint16, eleven float64 (four weights, the same
+four at enrolment, the usual error, the same at enrolment, the jump limit), then a CRC-32 of it all.
+"""
+
+import math
+import struct
+import zlib
+
+import numpy as np
+
+_MAGIC = b"VWGP"
+_VERSION = 1
+_BODY = struct.Struct("<4sH11d")
+
+
+def pack_profile(model: np.void) -> bytes:
+    figures = (model[field] for field in ("usual_error", "enrolled_error", "jump_limit"))
+    return _sealed(
+        _BODY.pack(_MAGIC, _VERSION, *model["weights"], *model["enrolled_weights"], *figures)
+    )
+
+
+def unpack_profile(profile: bytes, model: np.void) -> bool:
+    """Fill in `model`. If the profile is corrupt or of a later version, leave it alone: False."""
+    if len(profile) != _BODY.size + 4 or profile != _sealed(profile[:-4]):
+        return False
+    magic, version, *figures = _BODY.unpack(profile[:-4])
+    sane = all(map(math.isfinite, figures)) and min(figures[8:]) > 0
+    if (magic, version) != (_MAGIC, _VERSION) or not sane:
+        return False
+    model["weights"], model["enrolled_weights"] = figures[:4], figures[4:8]
+    model["usual_error"], model["enrolled_error"], model["jump_limit"] = figures[8:]
+    model["enrolled"], model["setback"] = 1, 0
+    return True
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + zlib.crc32(body).to_bytes(4, "little")
