@@ -1,0 +1,203 @@
+"""Tables and JSON exports: a plan's columns read into readings and runs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vitalward.errors import InputError
+from vitalward.signals.recordings.channels import add_channels
+from vitalward.signals.recordings.clock import Clock, Stamps
+from vitalward.signals.recordings.labels import named_by_user
+from vitalward.signals.recordings.options import ReadOptions, check_rate
+from vitalward.signals.recordings.plans import Plan, Source, plan_for
+from vitalward.signals.recordings.readings import Samples, checked, in_order
+from vitalward.signals.recordings.recording import Contents
+from vitalward.signals.recordings.runs import Values
+from vitalward.signals.recordings.sampling import Sampler
+from vitalward.signals.recordings.table import Table, check_size, distinct, numbers
+from vitalward.signals.times import NEVER, SECOND
+
+CHUNK_ROWS = 2**16
+
+# Slower than any waveform that the product reads: the times must be in another unit.
+_LEAST_ECG_RATE_HZ = 20
+
+
+def read_export(path: Path, options: ReadOptions) -> Contents:
+    table = Table(path)
+    return _Reader(table, plan_for(table, options), options).read()
+
+
+class _Reader:
+    def __init__(self, table: Table, plan: Plan, options: ReadOptions) -> None:
+        self.table, self.plan, self.options = table, plan, options
+        self.contents = Contents(plan.format, named=set(named_by_user(plan.labels, options)))
+        self.notes = self.contents.notes
+        self.sampled = [s for s in plan.sources if options.catalogue[s.signal].form == "waveform"]
+        self.parts: dict[Source, list[Samples]] = {
+            source: [] for source in plan.sources if source not in self.sampled
+        }
+        unit = plan.labels[plan.time[0]].unit if plan.time else ""
+        self.clock = Clock(unit, bool(self.sampled), options, self.notes)
+        self.sampler = Sampler(self.notes)
+        self.shift_ns: int | None = None
+        self.rows = 0
+
+    def read(self) -> Contents:
+        plan = self.plan
+        if not self.sampled:
+            check_size(self.table.path)
+        places = [*plan.time, *(source.place for source in plan.sources)]
+        places += [source.when[0] for source in plan.sources if source.when]
+        places += [] if plan.rate_place is None else [plan.rate_place]
+        for chunk in self.table.rows(plan.header, places, CHUNK_ROWS if self.sampled else None):
+            self._add(chunk)
+        if plan.unused:
+            unused = ", ".join(map(repr, plan.unused[:30]))
+            self.notes.say(f"columns not read (--column SIGNAL=LABEL reads one): {unused}")
+        self._finish_readings()
+        self._finish_waveforms()
+        return self.contents
+
+    def _add(self, chunk: pd.DataFrame) -> None:
+        filled = chunk.notna().to_numpy().any(axis=1)
+        if not filled.any():
+            return
+        columns = {source: self._values(chunk, source) for source in self.plan.sources}
+        valued = np.any([~np.isnan(values) for values in columns.values()], axis=0)
+        stamps = self._stamps(chunk, filled)
+        timed = stamps.times_ns != NEVER
+        untimed = valued & ~timed
+        if untimed.sum() > (valued & timed).sum():
+            raise InputError(
+                f"line {chunk.index[untimed][0]}: the time cannot be read: write times like "
+                "2024-01-31 23:59:00, or name their column with --time-column"
+            )
+        self._count("rows skipped because the time cannot be read", untimed, chunk)
+        if not self.sampled and not self.plan.verbatim:
+            self._count("rows skipped because they hold no reading or dose", timed & ~valued, chunk)
+        for source, parts in self.parts.items():
+            kept = timed if self.plan.verbatim else timed & ~np.isnan(columns[source])
+            values = columns[source][kept]
+            own = Stamps(stamps.times_ns[kept], stamps.local[kept])
+            parts.append(Samples(self.clock.to_utc(own, values, source.signal), values))
+        if self.sampled:
+            own = Stamps(stamps.times_ns[timed], stamps.local[timed])
+            samples = {source.place: columns[source][timed] for source in self.sampled}
+            times_ns = self.clock.to_utc(own, np.zeros(timed.sum()), "")
+            self.sampler.add(times_ns, samples, self._rates_hz(chunk, timed))
+
+    def _count(self, what: str, rows: NDArray[np.bool_], chunk: pd.DataFrame) -> None:
+        if rows.any():
+            self.notes.count(what, rows.sum(), chunk.index[rows.argmax()])
+
+    def _values(self, chunk: pd.DataFrame, source: Source) -> Values:
+        values, unreadable = numbers(chunk[source.place], source.inside)
+        if self.options.catalogue[source.signal].unit != "mg/dL":
+            unreadable |= np.isinf(values)
+            values[unreadable] = np.nan
+        if source.when:
+            codes, cells = distinct(chunk[source.when[0]])
+            wanted = np.array([bool(re.fullmatch(source.when[1], cell)) for cell in cells])[codes]
+            values[~wanted] = np.nan
+            unreadable &= wanted
+        if unreadable.any():
+            # Each section of a file repeats the header, and is titled above it.
+            codes, cells = distinct(chunk[source.place])
+            header = self.plan.header.cells[source.place].casefold()
+            unreadable &= np.array([cell != header for cell in cells])[codes]
+        self._count(
+            f"{source.signal} cells skipped because they are not numbers", unreadable, chunk
+        )
+        return values
+
+    def _stamps(self, chunk: pd.DataFrame, filled: NDArray[np.bool_]) -> Stamps:
+        plan = self.plan
+        if plan.rate_hz:
+            # With one column, an empty line may be a missing sample or nothing: it is skipped.
+            index = self.rows + np.cumsum(filled) - 1
+            self.rows += int(filled.sum())
+            times_ns = np.rint(index * (SECOND / check_rate(plan.rate_hz))).astype(np.int64)
+            stamps = Stamps(np.where(filled, times_ns, NEVER), np.zeros(len(chunk), bool))
+        else:
+            stamps = self._written(chunk)
+        known = stamps.times_ns != NEVER
+        if self.shift_ns is None and known.any():
+            self.shift_ns = self._shift_ns(chunk, int(stamps.times_ns[known.argmax()]))
+        stamps.times_ns[known] += self.shift_ns or 0
+        return stamps
+
+    def _written(self, chunk: pd.DataFrame) -> Stamps:
+        first, *second = (chunk[place] for place in self.plan.time)
+        if second:
+            # A date from a workbook comes with a midnight of its own.
+            first = first.astype(object).str.removesuffix(" 00:00:00") + " " + second[0]
+        return self.clock.read(first)
+
+    def _shift_ns(self, chunk: pd.DataFrame, first_ns: int) -> int:
+        """What moves the rows' own times to the start that the file states."""
+        if self.plan.start:
+            stamps = self.clock.read(pd.Series([self.plan.start]))
+        elif self.plan.rate_hz and self.plan.time:
+            stamps = self._written(chunk)
+        else:
+            return 0
+        known = np.flatnonzero(stamps.times_ns != NEVER)[:1]
+        if not len(known):
+            raise InputError("its start time cannot be read: write it like 2024-01-31 23:59:00")
+        start = Stamps(stamps.times_ns[known], stamps.local[known])
+        return int(self.clock.to_utc(start, np.zeros(1), "start")[0]) - first_ns
+
+    def _rates_hz(self, chunk: pd.DataFrame, rows: NDArray[np.bool_]) -> Values | None:
+        if self.plan.rate_hz:
+            return np.full(rows.sum(), self.plan.rate_hz)
+        if self.plan.rate_place is None:
+            return None
+        rates_hz = numbers(chunk[self.plan.rate_place])[0]
+        if (wrong := rows & ~(rates_hz > 0)).any():
+            raise InputError(
+                f"line {chunk.index[wrong][0]}: the rate is missing: it may be cut short"
+            )
+        return rates_hz[rows]
+
+    def _finish_readings(self) -> None:
+        found: dict[str, list[Samples]] = {}
+        for source, parts in self.parts.items():
+            name, signal = source.signal, self.options.catalogue[source.signal]
+            if not sum(len(part.values) for part in parts):
+                continue
+            times_ns, values = map(np.concatenate, zip(*parts, strict=True))
+            unit = self.options.units.get(name) or source.unit
+            if not unit and signal.unit == "mg/dL":
+                raise InputError(f"{name} has no unit: add --unit {name}=mg/dL or {name}=mmol/L")
+            values = checked(name, signal, values, unit or signal.unit, self.notes)
+            kept = (
+                abs(values) > 0
+                if signal.form == "event" and not self.plan.verbatim
+                else slice(None)
+            )
+            if len(values[kept]):
+                found.setdefault(name, []).append(Samples(times_ns[kept], values[kept]))
+                self.contents.labels.setdefault(name, self.plan.labels[source.place].text)
+        for name, parts in found.items():
+            signal = self.options.catalogue[name]
+            self.contents.readings[name] = in_order(name, signal, parts, self.notes)
+
+    def _finish_waveforms(self) -> None:
+        if not (runs := self.sampler.runs()):
+            return
+        chosen: dict[str, list[int]] = {}
+        labels = list(self.plan.labels)
+        for source in self.sampled:
+            chosen.setdefault(source.signal, []).append(source.place)
+            labels[source.place] = labels[source.place]._replace(unit=source.unit)
+            rate_hz = runs[source.place][0].rate_hz
+            if source.signal in ("ecg", "ppg") and rate_hz < _LEAST_ECG_RATE_HZ:
+                raise InputError(
+                    f"its times give {rate_hz:.3g} Hz, which is too slow for {source.signal}: "
+                    "add their unit, as in --unit time=ms, or --rate HZ"
+                )
+        add_channels(self.contents, labels, chosen, runs, self.options, verbatim=self.plan.verbatim)

@@ -1,0 +1,266 @@
+"""Finding a table's header, and from it the plan: which columns hold the times and the signals."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vitalward.errors import InputError
+from vitalward.signals.recordings.labels import (
+    Label,
+    choose,
+    column_label,
+    find,
+    named_by_user,
+)
+from vitalward.signals.recordings.layouts import LAYOUTS, Layout
+from vitalward.signals.recordings.options import ReadOptions, listed
+from vitalward.signals.recordings.table import DELIMITERS, Header, Table
+
+_TIME = re.compile(r"(event ?|elapsed |local |utc |sample )?(date ?)?(time ?(stamp)?)( utc)?|date")
+_TIME_WORDS = re.compile(r"time|date|\bts\b|\bt\b|zeit|datum|fecha|hora|heure|tijd")
+_DATA = re.compile(r"['\[]?[+−-]?\.?\d[\d\s.,:/TZzeE+-]*([APap]\.?[Mm]\.?)?[]']*")
+_GUESSES = {
+    "glucose": r"gluc|gluk|cgm|sgv|\bbg\b|\bgl\b|^value$",
+    "bolus": r"bolus(?! ?type)",
+    "basal": r"basal",
+    "carbs": r"carb",
+    "ecg": r"ecg|ekg",
+}
+
+
+class Source(NamedTuple):
+    """Where a signal's values are. The fields are those of a layout's `Column`, with places."""
+
+    signal: str
+    place: int
+    unit: str
+    when: tuple[int, str] | None = None
+    inside: str = ""
+
+
+@dataclass
+class Plan:
+    """Without `time` columns, rows are samples at `rate_hz`.
+
+    `start` is the text of the first row's time, where the times count from some other zero.
+    `rate_place` is the column of each row's rate, and marks one of our own exports.
+    """
+
+    format: str
+    header: Header
+    labels: list[Label]
+    time: list[int]
+    sources: list[Source]
+    rate_hz: float | None = None
+    start: str = ""
+    rate_place: int | None = None
+    verbatim: bool = False
+    unused: list[str] = field(default_factory=list)
+
+
+def plan_for(table: Table, options: ReadOptions) -> Plan:
+    if plan := _apple_watch(table):
+        return plan
+    rows = [row for delimiter in DELIMITERS for row in _headers(table, delimiter)]
+    for row in rows:
+        labels = [column_label(cell) for cell in row.cells]
+        for layout in LAYOUTS:
+            if plan := _vendor(layout, row, labels, table, options):
+                return plan
+        if plan := _one_signal(row, labels, table, options):
+            return plan
+    header = _likeliest_header(table)
+    return _any_table(header, table, options)
+
+
+def _headers(table: Table, delimiter: str) -> list[Header]:
+    """The rows that could be a header: several cells, and none of them a number or a time."""
+    rows = table.top(delimiter) if delimiter != " " else []
+    return [row for row in rows if len(row.cells) > 1 and not any(map(_DATA.fullmatch, row.cells))]
+
+
+def _place(pattern: str, names: Sequence[str]) -> int | None:
+    return next((i for i, name in enumerate(names) if re.fullmatch(pattern, name)), None)
+
+
+def _first_row(table: Table, header: Header) -> list[str]:
+    rows = table.top(header.delimiter)[header.line :]
+    cells = next((row.cells for row in rows if any(map(_DATA.fullmatch, row.cells))), [])
+    return [*cells, *[""] * len(header.cells)]
+
+
+def _vendor(
+    layout: Layout, header: Header, labels: list[Label], table: Table, options: ReadOptions
+) -> Plan | None:
+    names = [label.name for label in labels]
+    needed = [*layout.time, *layout.marks, *filter(None, [layout.origin])]
+    if any(_place(pattern, names) is None for pattern in needed):
+        shape = tuple(i for i, label in enumerate(labels) if label.unit in ("mg/dL", "mmol/L"))
+        if not layout.shape or shape != layout.shape or len(names) < len(layout.english):
+            return None
+        names = list(layout.english)
+    named = named_by_user(labels, options)
+    sources = [Source(name, places[0], labels[places[0]].unit) for name, places in named.items()]
+    for column in layout.columns:
+        if column.signal not in named and (place := _place(column.header, names)) is not None:
+            when = None
+            if column.when and (other := _place(column.when[0], names)) is not None:
+                when = (other, column.when[1])
+            unit = column.unit or labels[place].unit
+            sources.append(Source(column.signal, place, unit, when, column.inside))
+    time = [place for pattern in layout.time if (place := _place(pattern, names)) is not None]
+    plan = Plan(layout.name, header, labels, time, sources)
+    if layout.origin and (origin := _place(layout.origin, names)) is not None:
+        plan.start = _first_row(table, header)[origin]
+    return plan if sources else None
+
+
+def _one_signal(
+    header: Header, labels: list[Label], table: Table, options: ReadOptions
+) -> Plan | None:
+    """Our own export: `time,value,signal,unit`, and `rate_hz` for a waveform."""
+    places = {label.name: place for place, label in enumerate(labels)}
+    if not {"time", "value", "signal", "unit"} <= places.keys() or options.channels:
+        return None
+    row = _first_row(table, header)
+    signal, unit = row[places["signal"]].lower(), row[places["unit"]].removeprefix("'")
+    if signal not in options.measured:
+        what = "its signal is not declared in the settings" if signal else "it holds no readings"
+        raise InputError(f"{what} (vitalward CSV)")
+    source = Source(signal, places["value"], unit, (places["signal"], re.escape(signal)))
+    plan = Plan("vitalward CSV", header, labels, [places["time"]], [source], verbatim=True)
+    plan.rate_place = places.get("rate hz")
+    return plan
+
+
+def _apple_watch(table: Table) -> Plan | None:
+    """Rows of names and values, in the phone's language, then one sample a line."""
+    samples = (i for i, line in enumerate(table.lines) if re.match(r'"?[−-]?\d', line))
+    facts = "".join(table.lines[: (line := next(samples, 0))])
+    rate = re.search(r'(?im)[,;\t]"?(\d+(?:[.,]\d+)?)\s?(?:hertz|hercios|hz)\W*$', facts)
+    start = re.search(r"\d{4}-\d\d-\d\d \d?\d:\d\d:\d\d(?:\s[AP]M)? [+-]\d{4}", facts)
+    if not (rate and start and re.search(r'(?m)[,;\t]"?\S{1,2}V\W*$', facts)):
+        return None
+    # The samples have a decimal comma in some languages, though the rows above use commas too.
+    header = Header("\t" if "\t" in facts else ";", line, [""])
+    labels, sources = [Label("Lead I", "", "uV")], [Source("ecg", 0, "uV", inside='^"?(.*?)"?,*$')]
+    rate_hz = float(rate[1].replace(",", "."))
+    return Plan("Apple Watch ECG", header, labels, [], sources, rate_hz, start[0])
+
+
+def _likeliest_header(table: Table) -> Header:
+    """The widest row of words above the data, split by the delimiter that the data has."""
+    for delimiter in DELIMITERS:
+        rows = [row for row in table.top(delimiter) if any(row.cells)]
+        data = [row for row in rows if any(map(_DATA.fullmatch, row.cells))]
+        if not data or sum(len(row.cells) > 1 for row in data) * 2 <= len(data):
+            continue
+        words = [row for row in rows if row not in data and row.line < data[-1].line]
+        if words or all(len(row.cells) == len(data[0].cells) for row in data):
+            break
+    else:
+        delimiter = ";"
+        rows = [row for row in table.top(delimiter) if any(row.cells)]
+        data = [row for row in rows if any(map(_DATA.fullmatch, row.cells))]
+        if not data:
+            raise InputError("it is not a recording in a known format: it has no rows of numbers")
+        words = [row for row in rows if row.line < data[0].line][-1:]
+    if not words:
+        return Header(delimiter, data[0].line - 1, [""] * len(data[0].cells))
+
+    def likeness(row: Header) -> tuple[int, bool]:
+        return sum(map(bool, row.cells)), bool(_TIME_WORDS.search(" ".join(row.cells).lower()))
+
+    return max(words, key=likeness)
+
+
+def _any_table(header: Header, table: Table, options: ReadOptions) -> Plan:
+    labels = [column_label(cell) for cell in header.cells]
+    below = table.top(header.delimiter)[header.line : header.line + 1]
+    if (
+        below
+        and len(below[0].cells) == len(labels)
+        and not any(map(_DATA.fullmatch, below[0].cells))
+    ):
+        # A second row of words gives the units.
+        units = [column_label(f"_ x ({cell})").unit for cell in below[0].cells]
+        labels = [
+            label._replace(unit=label.unit or unit)
+            for label, unit in zip(labels, units, strict=True)
+        ]
+        header = header._replace(line=header.line + 1)
+    time = _time_places(labels, _first_row(table, header), options)
+    others = [Label("", "", "") if i in time else label for i, label in enumerate(labels)]
+    chosen = choose(others, options)
+    sources = [Source(name, i, labels[i].unit) for name, places in chosen.items() for i in places]
+    sampled = [options.catalogue[source.signal].form == "waveform" for source in sources]
+    unitless = [s for s in sources if options.catalogue[s.signal].unit == "mg/dL" and not s.unit]
+    if (
+        not sources
+        or not (time or (options.rate_hz and any(sampled)))
+        or any(source.signal not in options.units for source in unitless)
+    ):
+        raise InputError(_refusal(table, header, labels, time, chosen, options))
+    plan = Plan("table", header, labels, time, sources)
+    if options.rate_hz and any(sampled):
+        plan.rate_hz = options.rate_hz
+    used = {*time, *(source.place for source in sources)}
+    plan.unused = [label.text for i, label in enumerate(labels) if label.text and i not in used]
+    return plan
+
+
+def _time_places(labels: list[Label], first_row: list[str], options: ReadOptions) -> list[int]:
+    named = [place for text in listed(options.time_column) for place in find(text, labels)[:1]]
+    places = named or [i for i, label in enumerate(labels) if _TIME.fullmatch(label.name)]
+    clocks = [i for i in places if re.match(r"\d\d?:\d\d", first_row[i])]
+    dates = [
+        i for i in places if ":" not in first_row[i] and re.search(r"\d\W.*\W\d", first_row[i])
+    ]
+    return [dates[0], clocks[0]] if dates and clocks else places[:1]
+
+
+def _refusal(
+    table: Table,
+    header: Header,
+    labels: list[Label],
+    time: list[int],
+    chosen: dict[str, list[int]],
+    options: ReadOptions,
+) -> str:
+    """Why the table cannot be read as it is, and the options that its headers suggest."""
+    row = _first_row(table, header)
+    names = [label.text or str(i + 1) for i, label in enumerate(labels)]
+    words, causes = [], []
+    if not time:
+        time = [
+            i for i, label in enumerate(labels) if ":" in row[i] or _TIME_WORDS.search(label.name)
+        ]
+        words += (
+            ["--time-column", names[time[0]]] if time else ["--rate", f"{options.rate_hz or 250:g}"]
+        )
+        causes += [] if options.rate_hz else ["which column has the times (or what the rate is)"]
+    free = [i for i in range(len(labels)) if i not in time[:1]]
+    guessed = {name: places[0] for name, places in chosen.items()}
+    for name, pattern in _GUESSES.items():
+        for place in free:
+            if place not in guessed.values() and re.search(pattern, labels[place].name):
+                guessed.setdefault(name, place)
+    if not guessed and free:
+        guessed["glucose" if time and ":" in row[time[0]] else "ecg"] = free[0]
+    causes += [] if chosen else ["which columns hold which signals"]
+    for name, place in guessed.items():
+        words += ["--column", f"{name}={names[place]}"]
+        if options.catalogue[name].unit == "mg/dL" and not labels[place].unit:
+            small = re.fullmatch(r"[12]?\d([.,]\d*)?", row[place])
+            words += [
+                "--unit",
+                f"{name}={options.units.get(name) or ('mmol/L' if small else 'mg/dL')}",
+            ]
+            causes += [] if name in options.units else [f"what unit {name} is in"]
+    command = shlex.join(["vitalward", "inspect", str(table.path), *words])
+    return (
+        f"it does not say {', or '.join(causes or ['what its columns are'])}. "
+        f"Its columns are {', '.join(map(repr, names[:30]))}. Check this guess and try:\n  {command}"
+    )

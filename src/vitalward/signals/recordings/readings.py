@@ -1,0 +1,91 @@
+"""Readings and doses as files hold them, made into what the pipeline takes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vitalward.errors import InputError
+from vitalward.signals.catalogue import Signal
+from vitalward.signals.frames import BELOW_RANGE
+from vitalward.signals.recordings.notes import Notes
+from vitalward.signals.recordings.runs import Times, Values
+from vitalward.signals.units import convert
+
+# No sensor measures this little. Some exports write such a value, like 0.1 mmol/L, for "Low".
+GLUCOSE_CODE_MG_DL = 12
+
+# A whole file's median outside this is another unit's: sensors measure from 20 to 600 mg/dL.
+_GLUCOSE_MEDIAN_MG_DL = (20, 700)
+
+# The upper limits of Dexcom's and Medtronic's sensors, and of Abbott's, from mg/dL or mmol/L.
+_GLUCOSE_CEILINGS_MG_DL = (400, 401, 500, 501)
+
+# The most that a device gives or a person takes, with room to spare. More is a fault in the file.
+_MOST = {"bolus": 200, "long_acting": 500, "basal": 50, "carbs": 1_000, "spo2": 100}
+
+# Devices write 0 for these when they have no reading.
+_NEVER_ZERO = ("glucose", "glucose_reference", "spo2")
+
+
+class Samples(NamedTuple):
+    times_ns: Times
+    values: Values
+
+
+def impossible(name: str, values: Values) -> np.typing.NDArray[np.bool_]:
+    """Which values, in the signal's own unit, cannot be measurements."""
+    if name not in _MOST and name not in _NEVER_ZERO:
+        return np.zeros(len(values), bool)
+    too_low = values <= 0 if name in _NEVER_ZERO else values < 0
+    return (too_low | (values > _MOST.get(name, np.inf))) & np.isfinite(values)
+
+
+def checked(name: str, signal: Signal, values: Values, unit: str, notes: Notes) -> Values:
+    """Values in the signal's own unit, with NaN for those that cannot be measurements."""
+    values = convert(values, unit, signal.unit)
+    wrong = impossible(name, values)
+    notes.count(f"impossible {name} values read as missing", wrong.sum())
+    values[wrong] = np.nan
+    if name in ("glucose", "glucose_reference"):
+        numbers = values[np.isfinite(values)]
+        least, most = _GLUCOSE_MEDIAN_MG_DL
+        if len(numbers) > 2 and not least <= (median := np.median(numbers)) <= most:
+            other = "mmol/L" if median < least else "mg/dL"
+            raise InputError(
+                f"{name} is not plausible in {unit}, where its median is {median:.0f} mg/dL: "
+                f"if it is in {other}, add --unit {name}={other}"
+            )
+        coded = np.isfinite(values) & (values <= GLUCOSE_CODE_MG_DL)
+        notes.count(f'{name} values too small to be measured, read as "Low"', coded.sum())
+        values[coded] = BELOW_RANGE
+        if len(numbers) and (top := numbers.max()) in _GLUCOSE_CEILINGS_MG_DL:
+            what = f"{name} readings at the sensor's ceiling, where the truth may be higher"
+            notes.count(what, (numbers == top).sum())
+    return values
+
+
+def in_order(name: str, signal: Signal, parts: Sequence[Samples], notes: Notes) -> Samples:
+    """The samples in time order with each time once.
+
+    Repeats count once. Different amounts at one time add up. Of different readings at one time the
+    lowest stays, so that no low is lost.
+    """
+    times_ns = np.concatenate([part.times_ns for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    if (np.diff(times_ns) > 0).all():
+        return Samples(times_ns, values)
+    order = np.lexsort((values, times_ns))
+    times_ns, values = times_ns[order], values[order]
+    repeat = (np.diff(times_ns) == 0) & ((values[1:] == values[:-1]) | np.isnan(values[1:]))
+    notes.count(f"repeats of {name} counted once", repeat.sum())
+    times_ns, values = times_ns[np.r_[True, ~repeat]], values[np.r_[True, ~repeat]]
+    firsts = np.flatnonzero(np.r_[True, np.diff(times_ns) > 0])
+    if signal.form == "event":
+        return Samples(times_ns[firsts], np.add.reduceat(values, firsts))
+    notes.count(
+        f"{name} readings left out for a lower one at the same time "
+        "(if the clocks went back, add --timezone)",
+        len(times_ns) - len(firsts),
+    )
+    return Samples(times_ns[firsts], values[firsts])

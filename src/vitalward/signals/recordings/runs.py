@@ -1,0 +1,117 @@
+"""Runs: stretches of evenly spaced samples that stay on disk until they are asked for."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.signals.times import SECOND
+
+Values = NDArray[np.float64]
+Times = NDArray[np.int64]
+Read = Callable[[int, int], Values]
+Decode = Callable[[int], Sequence[Values]]
+
+# Files are decoded in blocks of about this many samples, over all their channels.
+BLOCK_SAMPLES = 2**19
+
+# At 250 Hz this is 20 ms, a fifth of a QRS complex: a bridge cannot hide a beat or invent one.
+MAX_BRIDGED_SAMPLES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """`count` samples from `start_ns`: those that `source(first, stop)` gives from `offset` on."""
+
+    start_ns: int
+    rate_hz: float
+    count: int
+    source: Read
+    offset: int = 0
+
+    def read(self, first: int, stop: int) -> Values:
+        return self.source(self.offset + first, self.offset + stop)
+
+    def time_ns(self, index: int) -> int:
+        return self.start_ns + round(index * SECOND / Fraction(self.rate_hz))
+
+    def index(self, time_ns: int) -> int:
+        """How many samples come before a time."""
+        elapsed_ns = time_ns - self.start_ns - Fraction(1, 2)
+        return min(max(math.ceil(elapsed_ns * Fraction(self.rate_hz) / SECOND), 0), self.count)
+
+    def cut(self, first: int, stop: int) -> "Run":
+        start_ns = self.time_ns(first)
+        return replace(self, start_ns=start_ns, count=stop - first, offset=self.offset + first)
+
+    @property
+    def end_ns(self) -> int:
+        """The time of the sample after the last."""
+        return self.time_ns(self.count)
+
+
+# One cache for all files, so that memory does not grow with their number. It holds a default span
+# and the blocks on either side, so each block is decoded once for all its channels.
+@lru_cache(maxsize=4)
+def _decoded(decode: Decode, block: int) -> Sequence[Values]:
+    return decode(block)
+
+
+def from_blocks(decode: Decode, channel: int, size: int) -> Read:
+    """Read one channel of a file whose `decode(block)` gives `size` samples of it at a time."""
+
+    def read(first: int, stop: int) -> Values:
+        blocks = range(first // size, (stop - 1) // size + 1)
+        return np.concatenate(
+            [
+                _decoded(decode, b)[channel][max(first - b * size, 0) : stop - b * size]
+                for b in blocks
+            ]
+        )
+
+    return read
+
+
+def without_overlaps(runs: Iterable[Run]) -> tuple[list[Run], int]:
+    """The runs in time order, each moment once, and how many samples that left out."""
+    kept: list[Run] = []
+    repeats = 0
+    for run in sorted(runs, key=lambda run: run.start_ns):
+        first = run.index(kept[-1].end_ns - round(SECOND / run.rate_hz / 2)) if kept else 0
+        repeats += first
+        if first < run.count:
+            kept.append(run.cut(first, run.count))
+    return kept, repeats
+
+
+class Bridge:
+    """Reads a run with its gaps of a few samples filled by straight lines, and counts them."""
+
+    def __init__(self, run: Run) -> None:
+        self.gaps = 0
+        self._run = run
+        self._counted_to = 0
+
+    def __call__(self, first: int, stop: int) -> Values:
+        # The margin makes the result the same wherever the run is cut.
+        before = min(first, MAX_BRIDGED_SAMPLES + 1)
+        values = self._run.read(
+            first - before, min(stop + MAX_BRIDGED_SAMPLES + 1, self._run.count)
+        )
+        missing = np.isnan(values)
+        if missing.any():
+            edges = np.flatnonzero(np.diff(missing, prepend=False, append=False))
+            starts, stops = edges[::2], edges[1::2]
+            short = (stops - starts <= MAX_BRIDGED_SAMPLES) & (starts > 0) & (stops < len(values))
+            holes = np.flatnonzero(missing)[np.repeat(short, stops - starts)]
+            if len(holes):
+                known = np.flatnonzero(~missing)
+                values[holes] = np.interp(holes, known, values[known])
+            at = starts[short] + first - before
+            self.gaps += int(((at >= max(first, self._counted_to)) & (at < stop)).sum())
+        self._counted_to = max(self._counted_to, stop)
+        return values[before : before + stop - first]

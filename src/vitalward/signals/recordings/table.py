@@ -1,0 +1,174 @@
+"""The one table reader: text or a workbook, with any delimiter, title rows and number spelling."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vitalward.errors import InputError
+from vitalward.signals.frames import ABOVE_RANGE, BELOW_RANGE
+from vitalward.signals.recordings.runs import Values
+
+DELIMITERS = ("\t", ";", ",", "|", " ")
+
+# The header is among these lines. Vendors put at most 15 above it.
+TOP_LINES = 100
+_HEAD_BYTES = 2**16
+
+# Of what is read whole: readings, JSON and workbooks. Ten years of glucose take 120 MB.
+MAX_WHOLE_BYTES = 2**29
+
+_LOW = re.compile(r"low?|<.*\d|niedrig|bas(se|so)?|bajo|baixo|laag|l[åa][gv]t?|matala|niski")
+_HIGH = re.compile(r"hi(gh)?|>.*\d|hoch|[ée]lev[ée]e?|haute?|alto|hoog|h[öø][gjy]t?|korkea|wysoki")
+_BLANK = ("", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
+
+class Header(NamedTuple):
+    """`line` counts the lines above the first row of data. `cells` are empty without a header."""
+
+    delimiter: str
+    line: int
+    cells: list[str]
+
+
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_WHOLE_BYTES:
+        raise InputError(f"it is over {MAX_WHOLE_BYTES >> 20} MB: export shorter periods")
+
+
+class Table:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            # Up to the end of a line, which in UTF-16 has a zero byte, so no character is cut.
+            head = file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES)
+            head += b"\0" * (file.read(1) == b"\0")
+        self._sheet = _sheet_text(path) if head.startswith(b"PK\3\4") else None
+        match = charset_normalizer.from_bytes(head if self._sheet is None else b"").best()
+        if match is None:
+            raise InputError("it is not text, a workbook, EDF or a WFDB header: save it as CSV")
+        self._encoding = match.encoding
+        with self.open() as text:
+            self.lines = [line for _ in range(TOP_LINES) if (line := text.readline(_HEAD_BYTES))]
+        if not any(line.strip("\ufeff \t\r\n") for line in self.lines):
+            raise InputError("it is empty: copy or export it again")
+        self.lines[0] = self.lines[0].lstrip("\ufeff")
+
+    def open(self) -> TextIO:
+        if self._sheet is not None:
+            return io.StringIO(self._sheet)
+        return self.path.open(encoding=self._encoding, errors="replace")
+
+    def top(self, delimiter: str) -> list[Header]:
+        """Each of the first lines as if it were the header."""
+        rows = (
+            next(csv.reader([line.rstrip()], delimiter=delimiter, skipinitialspace=True), [])
+            if delimiter != "\t"
+            else next(csv.reader([line], delimiter=delimiter), [])
+            for line in self.lines
+        )
+        return [Header(delimiter, i + 1, [c.strip() for c in row]) for i, row in enumerate(rows)]
+
+    def rows(
+        self, header: Header, places: Iterable[int], chunk_rows: int | None
+    ) -> Iterator[pd.DataFrame]:
+        """The columns at `places`, indexed by line number: in chunks, or else whole and as text."""
+        delimiter = header.delimiter
+        comma = delimiter != "," and re.search(r"\d,\d", "".join(self.lines[header.line :]))
+        with self.open() as text:
+            for _ in islice(text, header.line):
+                pass
+            # A header of our own fixes the width, however ragged the rows are.
+            names = delimiter.join(map(str, range(len(header.cells)))) + "\n"
+            try:
+                with pd.read_csv(  # type: ignore[call-overload]
+                    _Prefixed(names, text),
+                    sep=delimiter,
+                    usecols=sorted(set(places)),
+                    index_col=False,
+                    dtype=None if chunk_rows else object,
+                    decimal="," if comma else ".",
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    low_memory=False,
+                    iterator=True,
+                    chunksize=chunk_rows,
+                ) as chunks:
+                    for chunk in chunks:
+                        chunk.index += header.line + 1
+                        yield chunk.rename(columns=int)
+            except pd.errors.ParserError:
+                raise InputError("a quoted cell never ends: it may be cut short") from None
+
+
+class _Prefixed(io.TextIOBase):
+    def __init__(self, prefix: str, text: TextIO) -> None:
+        self._prefix, self._text = prefix, text
+
+    def read(self, size: int | None = -1, /) -> str:
+        prefix, self._prefix = self._prefix, ""
+        return prefix + self._text.read(size or -1).removeprefix("\ufeff")
+
+
+def _sheet_text(path: Path) -> str:
+    """The first sheet of a workbook, as tab-separated text."""
+    import zipfile
+
+    import openpyxl
+
+    text = io.StringIO()
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_WHOLE_BYTES:
+                raise InputError(f"it unpacks to over {MAX_WHOLE_BYTES >> 20} MB: save it as CSV")
+            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
+            sheet.reset_dimensions()
+            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheet.values)
+    except InputError:
+        raise
+    except Exception:  # openpyxl passes on whatever its zip and XML parsers raise.
+        raise InputError("it is an archive or a damaged workbook: unpack it, or save CSV") from None
+    return text.getvalue()
+
+
+def distinct(column: "pd.Series[str]") -> tuple[NDArray[np.intp], list[str]]:
+    """Each cell's place in a list of the distinct ones, which ends in "" for the empty cells."""
+    codes, cells = pd.factorize(column)
+    return codes, [*(str(cell).strip().casefold() for cell in cells.tolist()), ""]
+
+
+def numbers(column: "pd.Series[str]", inside: str = "") -> tuple[Values, NDArray[np.bool_]]:
+    """A column's values, with NaN for no number, and which cells hold something else.
+
+    `inside` is a pattern whose group is the number. Cells without it count as empty.
+    """
+    if column.dtype.kind in "fiu":
+        values = column.to_numpy(np.float64, copy=True)
+        unreadable = np.isinf(values)
+        values[unreadable] = np.nan
+        return values, unreadable
+    codes, cells = distinct(column)
+    if inside:
+        cells = [match[1] if (match := re.search(inside, cell)) else "" for cell in cells]
+    with_comma = [cell for cell in cells if "," in cell]
+    grouped = all(map(_THOUSANDS.fullmatch, with_comma)) and any("." in cell for cell in cells)
+    values = np.array([_number(cell.replace(",", "" if grouped else ".")) for cell in cells])
+    unreadable = np.isnan(values) & np.array([cell not in _BLANK for cell in cells])
+    return values[codes], unreadable[codes]
+
+
+def _number(cell: str) -> float:
+    if _NUMBER.fullmatch(cell := cell.replace("−", "-")):
+        return float(cell)
+    return BELOW_RANGE if _LOW.fullmatch(cell) else ABOVE_RANGE if _HIGH.fullmatch(cell) else np.nan

@@ -1,0 +1,97 @@
+"""WFDB records, single or multi-segment, decoded by the wfdb library a block at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, time
+from pathlib import Path
+from typing import Any
+
+import wfdb
+
+from vitalward.errors import InputError
+from vitalward.signals.recordings.channels import add_channels, note_unused, start_time_ns
+from vitalward.signals.recordings.labels import Label, channel_label, choose
+from vitalward.signals.recordings.options import ReadOptions, check_rate
+from vitalward.signals.recordings.recording import Contents
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Values, from_blocks
+
+# WFDB's conventional names for a channel that has none.
+_UNNAMED = re.compile(r"|(record .* )?(sig|signal|col|ch|channel) ?\d+\b.*")
+
+
+@contextmanager
+def _refusing(cause: str) -> Iterator[None]:
+    """The library and its FLAC decoder raise errors of many types for a damaged file."""
+    try:
+        yield
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except Exception:
+        raise InputError(f"{cause}: copy the record again") from None
+
+
+def read_wfdb(path: Path, options: ReadOptions) -> Contents:
+    contents = Contents("WFDB")
+    with _refusing("it is not a valid WFDB header"):
+        header = wfdb.read_header(path)
+        frames = header.n_frames or _expanded(path, [0], 0, None).n_frames
+        signals, spans = _layout(path, header, frames)
+    labels = [channel_label(signal.name or "", signal.units or "mV") for signal in signals]
+    chosen = choose(labels, options) or _unnamed_leads(labels, contents)
+    note_unused(labels, chosen, contents.notes)
+    places = sorted({place for places in chosen.values() for place in places})
+    per_frame = [signal.samples_per_frame or 1 for signal in signals]
+    block_frames = max(BLOCK_SAMPLES // sum(per_frame), 1)
+
+    def decode(block: int) -> Sequence[Values]:
+        first = block * block_frames
+        with _refusing(f"the samples of {path.name} are cut short or damaged"):
+            return list(_expanded(path, places, first, min(first + block_frames, frames)).values)
+
+    decode((frames - 1) // block_frames)  # A file cut short is refused now, not halfway through.
+    start = datetime.combine(header.base_date or date(1970, 1, 1), header.base_time or time())
+    clock = options if header.base_date else ReadOptions()
+    start_ns = start_time_ns(start, clock, contents.notes)
+    runs = {}
+    for channel, place in enumerate(places):
+        size = per_frame[place]
+        read = from_blocks(decode, channel, size * block_frames)
+        whole = Run(start_ns, check_rate(float(header.fs * size)), frames * size, read)
+        runs[place] = [whole.cut(first * size, stop * size) for first, stop in spans[place]]
+    add_channels(contents, labels, chosen, runs, options)
+    return contents
+
+
+def _expanded(path: Path, places: list[int], first: int, stop: int | None) -> Any:
+    """Each channel at its own rate. The library's other layout averages them to the slowest."""
+    return wfdb.read_record(
+        path, layout="expanded", channels=places, start=first, stop=stop
+    ).signals
+
+
+def _layout(path: Path, header: Any, frames: int) -> tuple[Any, list[list[tuple[int, int]]]]:
+    """The record's signals, and for each the spans of frames in which it was recorded."""
+    if isinstance(header, wfdb.SingleSegmentHeader):
+        return header.signals, [[(0, frames)] for _ in header.signals]
+    segments = [(part.n_frames, _signals_of(path, part.name)) for part in header.segments]
+    signals = next(signals for _, signals in segments if signals)
+    spans: list[list[tuple[int, int]]] = [[] for _ in signals]
+    first = 0
+    for count, present in segments:
+        for signal, own in zip(signals, spans, strict=True):
+            if count and signal.name in [other.name for other in present]:
+                own.append((own.pop()[0] if own and own[-1][1] == first else first, first + count))
+        first += count
+    return signals, spans
+
+
+def _signals_of(path: Path, segment: str) -> Any:
+    return () if segment == "~" else wfdb.read_header(path.with_name(f"{segment}.hea")).signals
+
+
+def _unnamed_leads(labels: Sequence[Label], contents: Contents) -> dict[str, list[int]]:
+    if labels and labels[0].unit == "mV" and _UNNAMED.fullmatch(labels[0].name):
+        contents.notes.say("the first channel has no name and is in mV: read as ecg")
+        return {"ecg": [0]}
+    return {}
