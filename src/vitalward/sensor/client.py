@@ -117,6 +117,8 @@ class Sensor:
             self._unsent.append((topic, payload))
             self._kept_bytes += len(payload)
             self._send()
+        if self._client:
+            self._client.loop_write()  # now, since the caller may compute before it next waits
 
     async def flush(self) -> None:
         """Wait until everything published so far is acknowledged."""
@@ -162,7 +164,7 @@ class Sensor:
         """Run one connection to its end, and say what ended it.
 
         paho's own reconnection lets new messages overtake old ones, which would make a backlog
-        into backfill. Its thread only does the I/O, and hands every event to the loop.
+        into backfill. Its events are handled on the loop's next turn, outside its locks.
         """
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
@@ -171,8 +173,7 @@ class Sensor:
                 if not ended.is_set():
                     handle(*arguments)
 
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(run)
+            loop.call_soon_threadsafe(run)
 
         address = self._address
         client = paho.Client(
@@ -183,15 +184,14 @@ class Sensor:
             client.username_pw_set(address.username, address.password)
         if address.tls:
             client.tls_set_context(address.tls)
-        client.on_socket_open = _send_without_delay
         client.on_connect = lambda own, _u, _f, code, _p: hand(self._answered, own, code)
         client.on_publish = lambda _c, _u, packet_id, _r, _p: hand(self._release, packet_id)
+        client.on_subscribe = lambda _c, _u, _m, codes, _p: hand(self._subscribed, codes[0])
         client.on_message = lambda _c, _u, message: hand(self._hear, message.payload)
         client.on_disconnect = lambda *_: hand(ended.set)
         try:
             await asyncio.to_thread(client.connect, address.host, address.port, _KEEP_ALIVE_S)
-            client.loop_start()
-            await ended.wait()
+            await _drive(client, ended)
         except ssl.SSLError as error:
             return f"failed the TLS handshake ({error.strerror}): check the port and the CA file"
         except OSError as error:
@@ -204,8 +204,6 @@ class Sensor:
             self._client = None
             self._unsent.extendleft(reversed(self._in_flight.values()))
             self._in_flight.clear()
-            client.disconnect()
-            await asyncio.to_thread(client.loop_stop)
         return (
             "closed the connection: check that the daemon is ready, and whether it needs mqtts://"
         )
@@ -224,6 +222,11 @@ class Sensor:
                 f"refused the login ({code}): give the username and password from "
                 "`vitalward device add`, and check that the device is not revoked"
             )
+
+    def _subscribed(self, code: ReasonCode) -> None:
+        """Otherwise every frame would be acknowledged and refused, with nobody listening."""
+        if code.is_failure:
+            self._fail("says these credentials are not for this patient: check the patient's id")
 
     def _fail(self, problem: str) -> None:
         self._failure = self._failure or InputError(f"{self._address} {problem}")
@@ -256,6 +259,40 @@ class Sensor:
         self._on_notice(notice)
 
 
-def _send_without_delay(client: paho.Client, userdata: object, sock: Any) -> None:
-    """Nagle's algorithm would hold a second frame until the first is answered."""
+async def _drive(client: paho.Client, ended: asyncio.Event) -> None:
+    """Do a connected client's I/O in the event loop. paho's own thread fails past 1,024 files."""
+    loop = asyncio.get_running_loop()
+    sock: Any = client.socket()
+    if sock is None:
+        return
+    # Nagle's algorithm would hold a second frame until the first is answered.
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def read() -> None:
+        while not client.loop_read() and isinstance(sock, ssl.SSLSocket) and sock.pending():
+            pass
+
+    def stop_writing(*_: object) -> None:
+        loop.remove_writer(sock)
+
+    def stop_reading(*_: object) -> None:
+        loop.remove_reader(sock)
+
+    client.on_socket_register_write = lambda *_: loop.add_writer(sock, client.loop_write)
+    client.on_socket_unregister_write = stop_writing
+    client.on_socket_close = stop_reading
+    loop.add_reader(sock, read)
+    try:
+        while not ended.is_set():
+            client.loop_misc()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_KEEP_ALIVE_S / 10):
+                    await ended.wait()
+    finally:
+        client.disconnect()
+        client.loop_write()  # closes the socket once DISCONNECT is written
+        if client.socket():  # the peer has stopped reading
+            stop_reading()
+            stop_writing()
+            client.on_socket_close = client.on_socket_unregister_write = None
+            sock.close()

@@ -3,7 +3,7 @@
 import math
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Literal
 
@@ -14,7 +14,7 @@ from msgspec import UNSET, UnsetType
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import BUILT_IN, PATIENT_ID, Catalogue
 from vitalward.signals.frames import ABOVE_RANGE, BELOW_RANGE, Frame, Readings, Waveform
-from vitalward.signals.times import DAY, MILLISECOND, format_time, to_ns
+from vitalward.signals.times import DAY, MILLISECOND, SECOND, to_ns
 from vitalward.signals.units import convert, unit_size
 
 IN_TOPICS = "vitalward/in/"
@@ -255,5 +255,5 @@ def encode(frame: Frame, encoding: Encoding = "msgpack") -> tuple[str, bytes]:
 def _wire_time(time_ns: int) -> int | float | str:
     milliseconds, rest_ns = divmod(int(time_ns), MILLISECOND)
     if _SECONDS_FROM <= milliseconds < _SECONDS_UNTIL:
-        return format_time(time_ns)
+        return datetime.fromtimestamp(time_ns / SECOND, UTC).isoformat()
     return milliseconds + rest_ns / MILLISECOND if rest_ns else milliseconds

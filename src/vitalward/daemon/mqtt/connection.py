@@ -59,6 +59,7 @@ class Connection(asyncio.BufferedProtocol):
         self._in_topics = ""
         self._will: tuple[str, bytes] | None = None
         self._filters: dict[str, int] = {}
+        self._newly_heard: set[str] = set()  # the patient level of each filter in this read
         self._packet_id = 0
         self._newest: Message | None = None  # the last message whose receipt is still owed
         self._busy_until = 0.0
@@ -115,6 +116,8 @@ class Connection(asyncio.BufferedProtocol):
             self.send(error.reply if isinstance(error, ProtocolError) else b"")
             self.close()
             return
+        if self._newly_heard:
+            work += self._tell_active_alerts()
         if self.identity:
             self.silent_s = 0
             self._busy_until = max(self._busy_until, monotonic()) + work / PACKETS_A_SECOND
@@ -231,23 +234,27 @@ class Connection(asyncio.BufferedProtocol):
 
     def _subscribe(self, packet_id: bytes, filters: list[tuple[str, int]]) -> None:
         codes = bytearray()
-        granted = set()
         for topic_filter, qos in filters:
             if self._may_hear(topic_filter) and len(self._filters) < MAX_FILTERS:
                 self._filters[topic_filter] = 0 if self._in_topics else min(qos, 1)
                 codes.append(self._filters[topic_filter])
-                granted.add(topic_filter.split("/")[2])
+                self._newly_heard.add(topic_filter.split("/")[2])
             else:
                 codes.append(packets.SUBSCRIPTION_FAILED)
                 self._endpoint.count("unauthorised")
         self.send(packets.packet(packets.SUBACK, packet_id + codes))
-        if granted and self._in_topics:
+        if self._newly_heard and self._in_topics:
+            self._newly_heard.clear()
             self.tell_device(notice("time"))
-        elif granted:
-            for patient, payload in self._endpoint.active_alerts():
-                self._busy_until += 1 / PACKETS_A_SECOND
-                if not granted.isdisjoint(("#", "+", patient)):
-                    self.tell_user(patient, payload)
+
+    def _tell_active_alerts(self) -> int:
+        """Once a read, however many subscriptions it held. Returns how many were looked at."""
+        patients, self._newly_heard = self._newly_heard, set()
+        alerts = list(self._endpoint.active_alerts())
+        for patient, payload in alerts:
+            if not patients.isdisjoint(("#", "+", patient)):
+                self.tell_user(patient, payload)
+        return len(alerts)
 
     def _may_hear(self, topic_filter: str) -> bool:
         if self.identity and self.identity.patient:

@@ -74,10 +74,11 @@ class Splitter:
             if length > self.limit:
                 if data[start] & 0xF0 != PUBLISH:
                     raise ProtocolError("the packet is too long")
-                topic_length = int.from_bytes(data[body : body + 2]) if body + 2 <= size else 0
-                if topic_length + 4 > self.limit:
+                stop = body + 2
+                if stop <= size:
+                    stop += int.from_bytes(data[body:stop]) + 2  # the topic and the packet id
+                if stop - body > self.limit:
                     raise ProtocolError("the topic is too long")
-                stop = body + 2 + topic_length + 2
             if stop > size:
                 self._held, self._needed = bytearray(data[start:]), stop - start
                 return

@@ -1,0 +1,48 @@
+import pytest
+
+from vitalward.errors import InputError
+from vitalward.sensor import Address, parse_url
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("mqtt://ward.example", Address("ward.example", 1883)),
+        (" MQTT://d:p%2F%40@127.0.0.1:99/\n", Address("127.0.0.1", 99, "d", "p/@")),
+        ("mqtt://nurse@ward:a:b@[::1]:99", Address("::1", 99, "nurse@ward", "a:b")),
+    ],
+)
+def test_url_gives_its_parts(url, address):
+    assert parse_url(url) == address
+
+
+def test_tls_checks_the_host_and_credentials_are_never_shown():
+    address = parse_url("mqtts://ada:hunter2@[::1]")
+    assert address.tls.check_hostname
+    assert str(address) == "mqtts://[::1]:8883"
+    assert "hunter2" not in repr(address)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "d:hunter2@h:1",
+        "http://d:hunter2@h",
+        "mqtt://d:hunter2",
+        "mqtt://d:1/hunter2@h",
+        "mqtt://a..b",
+    ],
+)
+def test_malformed_url_is_refused_without_being_quoted(url):
+    with pytest.raises(InputError, match="must look like") as caught:
+        parse_url(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_ca_file_must_be_a_certificate_and_needs_tls(tmp_path):
+    (path := tmp_path / "ca.pem").write_text("not a certificate")
+    for ca_file in (path, tmp_path / "absent.pem"):
+        with pytest.raises(InputError, match=f"{ca_file.name}: not a readable PEM"):
+            parse_url("mqtts://h", ca_file)
+    with pytest.raises(InputError, match="mqtts://"):
+        parse_url("mqtt://h", path)
