@@ -1,6 +1,7 @@
 """Recording files: WFDB, EDF, tables and vendors' exports, read into frames and written from them.
 
-Each format's library is imported only when a file needs it.
+Each format's library is imported only when a file needs it. The writers are in `table_writers`
+and `edf_writer`, and `nightscout` converts entries and treatments that are already parsed.
 """
 
 import os
@@ -52,9 +53,10 @@ def join_files(files: dict[str, Contents], patient: str | None, options: ReadOpt
     """One patient's recording, from what `read_file` found in each named file."""
     for name, labels in options.channels.items():
         if not any(name in file.named for file in files.values()):
+            wanted = " or ".join(map(repr, listed(labels)))
             raise InputError(
-                f"{', '.join(files)}: no channel or column is {' or '.join(map(repr, listed(labels)))}"
-                f": give --channel {name}= a label or a number from the file"
+                f"{', '.join(files)}: no channel or column is {wanted}: "
+                f"give --channel {name}= a label or a number from the file"
             )
     return Recording(patient or Path(next(iter(files))).stem, files, options.catalogue)
 
@@ -78,6 +80,11 @@ def _read_by_format(path: Path, options: ReadOptions) -> Contents:
         from vitalward.signals.recordings.edf import read_edf
 
         return read_edf(path, options)
-    from vitalward.signals.recordings.exports import read_export
+    from vitalward.signals.recordings.json_exports import is_json, read_json
+    from vitalward.signals.recordings.text import Text
 
-    return read_export(path, options)
+    if is_json(text := Text(path)):
+        return read_json(text, options)
+    from vitalward.signals.recordings.table_exports import read_table
+
+    return read_table(text, options)

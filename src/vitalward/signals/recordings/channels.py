@@ -11,7 +11,7 @@ from vitalward.errors import InputError
 from vitalward.signals.recordings.labels import Label, named_by_user
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions
-from vitalward.signals.recordings.readings import impossible
+from vitalward.signals.recordings.readings import YEARS, impossible
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import Bridge, Run, Values
 from vitalward.signals.times import FOREVER, to_ns
@@ -22,14 +22,12 @@ _ECG_SWING_MV = (0.02, 50.0)
 _PROBES = 5
 _PROBE_S = 4
 
-_YEARS = range(1900, 2100)
-
 
 def start_time_ns(start: datetime | None, options: ReadOptions, notes: Notes) -> int:
     """The time of a header's local date and time."""
     if start is None:
         return 0
-    if start.year not in _YEARS:
+    if start.year not in YEARS:
         # De-identified records are dated centuries ahead, past what int64 nanoseconds hold.
         year = 1970 + (start.year - 1970) % 100
         notes.say(f"dated {start.year}, which is out of range: read as {year}")
@@ -123,7 +121,7 @@ def _converted(
 def _plausible_ecg_unit(
     name: str, unit: str, runs: Sequence[Run], options: ReadOptions, notes: Notes
 ) -> str:
-    """Microvolts labelled mV are corrected. A small signal is never amplified: it may be asystole."""
+    """Correct µV labelled mV. A small signal is never amplified: it may be asystole."""
     run = max(runs, key=lambda run: run.count)
     size = min(run.count, max(round(_PROBE_S * run.rate_hz), 1))
     firsts = np.linspace(0, run.count - size, _PROBES).astype(int).tolist()

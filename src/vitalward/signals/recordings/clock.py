@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions
+from vitalward.signals.recordings.readings import YEARS
 from vitalward.signals.recordings.runs import Times, Values
 from vitalward.signals.recordings.table import numbers
 from vitalward.signals.times import DAY, DURATION_UNITS, FOREVER, HOUR, MINUTE, NEVER, SECOND
@@ -24,7 +25,6 @@ _CLOCK = re.compile(
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH_DAYS = 25_569
-_YEARS = range(1900, 2100)
 
 
 class Stamps(NamedTuple):
@@ -216,7 +216,7 @@ def _midnight_ns(text: str, day_first: bool) -> int:
         if year < 100:
             year += 1900 if year >= 69 else 2000
     try:
-        return (date(year, month, day).toordinal() - _EPOCH_DAY) * DAY if year in _YEARS else NEVER
+        return (date(year, month, day).toordinal() - _EPOCH_DAY) * DAY if year in YEARS else NEVER
     except (ValueError, OverflowError):
         return NEVER
 

@@ -148,6 +148,10 @@ def _read(path: Path, options: ReadOptions) -> Contents:
     signals = [file.signals[i] for i in sampled]
     labels = [channel_label(signal.label, signal.physical_dimension) for signal in signals]
     chosen = choose(labels, options)
+    if ours and not options.channels:
+        chosen = {
+            label.text: [i] for i, label in enumerate(labels) if label.text in options.measured
+        }
     note_unused(labels, chosen, contents.notes)
     places = [place for places in chosen.values() for place in places]
 

@@ -40,7 +40,8 @@ LAYOUTS: tuple[Layout, ...] = (
         time=("timestamp.*",),
         marks=("event type",),
         columns=(
-            Column("glucose", "glucose value", ("event type", "egv|ugw|vge")),
+            # EGV, for estimated glucose value, is the only event type that is an abbreviation.
+            Column("glucose", "glucose value", ("event type", r"\w{2,4}")),
             Column("glucose_reference", "glucose value", ("event type", "[ck]alibr.*|étalonn.*")),
             Column("bolus", "insulin value", ("event subtype", "(?!l[aåo]ng|.*lent|.*prolong).*")),
             Column(

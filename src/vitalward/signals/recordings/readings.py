@@ -10,13 +10,17 @@ from vitalward.signals.catalogue import Signal
 from vitalward.signals.frames import BELOW_RANGE
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.runs import Times, Values
-from vitalward.signals.units import convert
+from vitalward.signals.units import convert, unit_size
 
 # No sensor measures this little. Some exports write such a value, like 0.1 mmol/L, for "Low".
 GLUCOSE_CODE_MG_DL = 12
 
-# A whole file's median outside this is another unit's: sensors measure from 20 to 600 mg/dL.
-_GLUCOSE_MEDIAN_MG_DL = (20, 700)
+# Sensors measure from 20 to 600 mg/dL, which is 1.1 to 33.3 mmol/L.
+_MOST_MMOL_L = 35
+_LEAST_MEDIAN_MG_DL = 20
+
+# int64 nanoseconds hold these years with room to spare.
+YEARS = range(1900, 2100)
 
 # The upper limits of Dexcom's and Medtronic's sensors, and of Abbott's, from mg/dL or mmol/L.
 _GLUCOSE_CEILINGS_MG_DL = (400, 401, 500, 501)
@@ -41,6 +45,23 @@ def impossible(name: str, values: Values) -> np.typing.NDArray[np.bool_]:
     return (too_low | (values > _MOST.get(name, np.inf))) & np.isfinite(values)
 
 
+def check_glucose_unit(name: str, values: Values, unit: str) -> None:
+    """Refuse a column of glucose that as a whole is evidently in the other unit."""
+    numbers = values[np.isfinite(values) & (values > 0)]
+    if len(numbers) < 3:
+        return
+    median = np.median(numbers)
+    if unit_size(unit, "mg/dL") == 1:
+        other = "mmol/L" if median < _LEAST_MEDIAN_MG_DL and numbers.max() < _MOST_MMOL_L else ""
+    else:
+        other = "mg/dL" if median > _MOST_MMOL_L else ""
+    if other:
+        raise InputError(
+            f"a median {name} of {median:g} {unit} is implausible: "
+            f"if it is in {other}, add --unit {name}={other}"
+        )
+
+
 def checked(name: str, signal: Signal, values: Values, unit: str, notes: Notes) -> Values:
     """Values in the signal's own unit, with NaN for those that cannot be measurements."""
     values = convert(values, unit, signal.unit)
@@ -49,13 +70,6 @@ def checked(name: str, signal: Signal, values: Values, unit: str, notes: Notes) 
     values[wrong] = np.nan
     if name in ("glucose", "glucose_reference"):
         numbers = values[np.isfinite(values)]
-        least, most = _GLUCOSE_MEDIAN_MG_DL
-        if len(numbers) > 2 and not least <= (median := np.median(numbers)) <= most:
-            other = "mmol/L" if median < least else "mg/dL"
-            raise InputError(
-                f"{name} is not plausible in {unit}, where its median is {median:.0f} mg/dL: "
-                f"if it is in {other}, add --unit {name}={other}"
-            )
         coded = np.isfinite(values) & (values <= GLUCOSE_CODE_MG_DL)
         notes.count(f'{name} values too small to be measured, read as "Low"', coded.sum())
         values[coded] = BELOW_RANGE

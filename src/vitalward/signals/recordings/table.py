@@ -3,13 +3,10 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple, TextIO
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -17,15 +14,9 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.frames import ABOVE_RANGE, BELOW_RANGE
 from vitalward.signals.recordings.runs import Values
+from vitalward.signals.recordings.text import Text
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
-
-# The header is among these lines. Vendors put at most 15 above it.
-TOP_LINES = 100
-_HEAD_BYTES = 2**16
-
-# Of what is read whole: readings, JSON and workbooks. Ten years of glucose take 120 MB.
-MAX_WHOLE_BYTES = 2**29
 
 _LOW = re.compile(r"low?|<.*\d|niedrig|bas(se|so)?|bajo|baixo|laag|l[åa][gv]t?|matala|niski")
 _HIGH = re.compile(r"hi(gh)?|>.*\d|hoch|[ée]lev[ée]e?|haute?|alto|hoog|h[öø][gjy]t?|korkea|wysoki")
@@ -42,33 +33,11 @@ class Header(NamedTuple):
     cells: list[str]
 
 
-def check_size(path: Path) -> None:
-    if path.stat().st_size > MAX_WHOLE_BYTES:
-        raise InputError(f"it is over {MAX_WHOLE_BYTES >> 20} MB: export shorter periods")
-
-
 class Table:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with path.open("rb") as file:
-            # Up to the end of a line, which in UTF-16 has a zero byte, so no character is cut.
-            head = file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES)
-            head += b"\0" * (file.read(1) == b"\0")
-        self._sheet = _sheet_text(path) if head.startswith(b"PK\3\4") else None
-        match = charset_normalizer.from_bytes(head if self._sheet is None else b"").best()
-        if match is None:
-            raise InputError("it is not text, a workbook, EDF or a WFDB header: save it as CSV")
-        self._encoding = match.encoding
-        with self.open() as text:
-            self.lines = [line for _ in range(TOP_LINES) if (line := text.readline(_HEAD_BYTES))]
-        if not any(line.strip("\ufeff \t\r\n") for line in self.lines):
-            raise InputError("it is empty: copy or export it again")
-        self.lines[0] = self.lines[0].lstrip("\ufeff")
-
-    def open(self) -> TextIO:
-        if self._sheet is not None:
-            return io.StringIO(self._sheet)
-        return self.path.open(encoding=self._encoding, errors="replace")
+    def __init__(self, text: Text) -> None:
+        self.text = text
+        self.path = text.path
+        self.lines = text.lines
 
     def top(self, delimiter: str) -> list[Header]:
         """Each of the first lines as if it were the header."""
@@ -86,7 +55,7 @@ class Table:
         """The columns at `places`, indexed by line number: in chunks, or else whole and as text."""
         delimiter = header.delimiter
         comma = delimiter != "," and re.search(r"\d,\d", "".join(self.lines[header.line :]))
-        with self.open() as text:
+        with self.text.open() as text:
             for _ in islice(text, header.line):
                 pass
             # A header of our own fixes the width, however ragged the rows are.
@@ -118,28 +87,7 @@ class _Prefixed(io.TextIOBase):
 
     def read(self, size: int | None = -1, /) -> str:
         prefix, self._prefix = self._prefix, ""
-        return prefix + self._text.read(size or -1).removeprefix("\ufeff")
-
-
-def _sheet_text(path: Path) -> str:
-    """The first sheet of a workbook, as tab-separated text."""
-    import zipfile
-
-    import openpyxl
-
-    text = io.StringIO()
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_WHOLE_BYTES:
-                raise InputError(f"it unpacks to over {MAX_WHOLE_BYTES >> 20} MB: save it as CSV")
-            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
-            sheet.reset_dimensions()
-            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheet.values)
-    except InputError:
-        raise
-    except Exception:  # openpyxl passes on whatever its zip and XML parsers raise.
-        raise InputError("it is an archive or a damaged workbook: unpack it, or save CSV") from None
-    return text.getvalue()
+        return prefix + self._text.read(size or -1)
 
 
 def distinct(column: "pd.Series[str]") -> tuple[NDArray[np.intp], list[str]]:

@@ -1,7 +1,6 @@
-"""Tables and JSON exports: a plan's columns read into readings and runs."""
+"""Reading a table: its plan's columns read into readings and runs."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,14 @@ from vitalward.signals.recordings.clock import Clock, Stamps
 from vitalward.signals.recordings.labels import named_by_user
 from vitalward.signals.recordings.options import ReadOptions, check_rate
 from vitalward.signals.recordings.plans import Plan, Source, plan_for
-from vitalward.signals.recordings.readings import Samples, checked, in_order
+from vitalward.signals.recordings.readings import Samples, check_glucose_unit, checked, in_order
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import Values
 from vitalward.signals.recordings.sampling import Sampler
-from vitalward.signals.recordings.table import Table, check_size, distinct, numbers
+from vitalward.signals.recordings.table import Table, distinct, numbers
+from vitalward.signals.recordings.text import Text
 from vitalward.signals.times import NEVER, SECOND
+from vitalward.signals.units import convert
 
 CHUNK_ROWS = 2**16
 
@@ -26,8 +27,8 @@ CHUNK_ROWS = 2**16
 _LEAST_ECG_RATE_HZ = 20
 
 
-def read_export(path: Path, options: ReadOptions) -> Contents:
-    table = Table(path)
+def read_table(text: Text, options: ReadOptions) -> Contents:
+    table = Table(text)
     return _Reader(table, plan_for(table, options), options).read()
 
 
@@ -49,7 +50,7 @@ class _Reader:
     def read(self) -> Contents:
         plan = self.plan
         if not self.sampled:
-            check_size(self.table.path)
+            self.table.text.check_size()
         places = [*plan.time, *(source.place for source in plan.sources)]
         places += [source.when[0] for source in plan.sources if source.when]
         places += [] if plan.rate_place is None else [plan.rate_place]
@@ -173,7 +174,12 @@ class _Reader:
             unit = self.options.units.get(name) or source.unit
             if not unit and signal.unit == "mg/dL":
                 raise InputError(f"{name} has no unit: add --unit {name}=mg/dL or {name}=mmol/L")
-            values = checked(name, signal, values, unit or signal.unit, self.notes)
+            if self.plan.verbatim:
+                values = convert(values, unit or signal.unit, signal.unit)
+            else:
+                if signal.unit == "mg/dL":
+                    check_glucose_unit(name, values, unit)
+                values = checked(name, signal, values, unit or signal.unit, self.notes)
             kept = (
                 abs(values) > 0
                 if signal.form == "event" and not self.plan.verbatim

@@ -1,0 +1,59 @@
+"""Nightscout's entries and treatments, from a file, an upload or a poll."""
+
+from collections.abc import Iterable
+
+from vitalward.signals.frames import Readings
+from vitalward.signals.recordings.events import Events, Item, number
+from vitalward.signals.recordings.notes import Notes
+from vitalward.signals.recordings.readings import GLUCOSE_CODE_MG_DL
+from vitalward.signals.times import MINUTE
+
+
+def nightscout_readings(
+    items: Iterable[object], patient: str, notes: Notes | None = None
+) -> list[Readings]:
+    """One frame a signal from parsed entries and treatments, in any mix and order.
+
+    It never raises for an item: what it skips is counted in `notes`.
+    """
+    events = Events(Notes() if notes is None else notes)
+    add_nightscout(items, events)
+    return [Readings(patient, name, *samples) for name, samples in events.samples().items()]
+
+
+def add_nightscout(items: Iterable[object], events: Events) -> None:
+    for item in items:
+        if not isinstance(item, dict):
+            events.notes.count("items skipped because they are not objects", 1)
+        elif (time_ns := events.time_ns(item, *_time_keys(item))) is None:
+            events.notes.count("items skipped because the time cannot be read", 1)
+        elif item.get("isValid") is False:
+            events.notes.count("deleted items skipped", 1)
+        elif (sgv := number(item.get("sgv"))) is not None and sgv <= GLUCOSE_CODE_MG_DL:
+            events.notes.count("sensor error codes skipped", 1)
+        elif not _add(item, time_ns, events):
+            events.notes.count("items skipped because they hold no reading or dose", 1)
+
+
+def _time_keys(item: Item) -> tuple[str, ...]:
+    entry, treatment = ("date", "dateString", "sysTime"), ("created_at", "timestamp", "mills")
+    return (*entry, *treatment) if "sgv" in item or "mbg" in item else (*treatment, *entry)
+
+
+def _add(item: Item, time_ns: int, events: Events) -> bool:
+    # Uploaders put insulin and carbs under many event types, so the type is not consulted.
+    added = [
+        events.add("glucose", time_ns, number(item.get("sgv"))),
+        events.add("glucose_reference", time_ns, number(item.get("mbg"))),
+        events.add("bolus", time_ns, number(item.get("insulin"))),
+        events.add("carbs", time_ns, number(item.get("carbs"))),
+    ]
+    if item.get("glucoseType") == "Finger":
+        value, unit = number(item.get("glucose")), item.get("units")
+        added.append(events.add_glucose("glucose_reference", time_ns, value, unit))
+    if item.get("eventType") == "Temp Basal":
+        rate = number(item.get("absolute", item.get("rate")))
+        duration_ns = (number(item.get("duration")) or 0) * MINUTE
+        # A duration of 0 cancels the temporary rate, whatever rate it gives.
+        added.append(events.add_basal(time_ns, rate if duration_ns else None, duration_ns))
+    return any(added)
