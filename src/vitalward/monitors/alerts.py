@@ -39,6 +39,9 @@ class Alert(msgspec.Struct, frozen=True):
     summary: str
     evidence: dict[str, Any]
 
+    def resolved_at(self, time_ns: int) -> "Alert":
+        return msgspec.structs.replace(self, resolved_ns=max(time_ns, self.raised_ns))
+
     def as_json(self) -> dict[str, Any]:
         """The form that `replay`, MQTT and the HTTP API give."""
         return {

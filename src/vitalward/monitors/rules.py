@@ -1,27 +1,66 @@
 """Rules as the monitors run them: checked, with parameters in the units of their signals."""
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from vitalward.errors import InputError
 from vitalward.monitors.alerts import Kind, Priority
+from vitalward.monitors.parameters import Parameter
+from vitalward.monitors.stl import Formula
+from vitalward.monitors.yaml_files import suggest
+
+# A summary's only markup. Nothing inside the braces is evaluated.
+FIELD = re.compile(r"\{([^{}]*)\}")
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`signals` are all that its formulas read, and `measured` the devices' signals behind them."""
+    """docs/rules.md describes the fields that a rule file sets.
+
+    `signals` are all that its formulas read, and `measured` the devices' signals behind them.
+    `parameters` has the default of each that it names, and `units` the unit of every name.
+    `lookback_ns` is FOREVER if a past operator has no window.
+    """
 
     name: str
+    require: Formula
+    clear: Formula | None
+    medium_if: tuple[Formula, ...]
+    lasted: str | None
     kind: Kind
     priority: Priority
+    summary: str
+    parameters: Mapping[str, float]
+    units: Mapping[str, str]
     signals: frozenset[str]
     measured: tuple[str, ...]
     lookback_ns: int
     lookahead_ns: int
 
+    def summarise(self, values: Mapping[str, float]) -> str:
+        """The summary, with each `{name}` replaced by its value and unit."""
+
+        def amount(field: re.Match[str]) -> str:
+            value = values[field[1]]
+            if not math.isfinite(value):
+                return "unknown"
+            # Enough digits that a value just past its limit does not read as the limit.
+            limits = [values[name] for name in self.parameters if values[name] != value]
+            digits = 0 if abs(value) >= 20 else 1 if abs(value) >= 1 else 2
+            while digits < 6 and value and round(value, digits) in (0, *limits):
+                digits += 1
+            shown = value if field[1] in self.parameters else round(value, digits)
+            return f"{shown:.10g} {self.units[field[1]]}".replace(" /", "/").strip()
+
+        return FIELD.sub(amount, self.summary)
+
 
 @dataclass(frozen=True)
 class RuleSet:
     rules: Mapping[str, Rule]
+    parameters: Mapping[str, Parameter]
 
     @property
     def signals(self) -> frozenset[str]:
@@ -30,4 +69,12 @@ class RuleSet:
 
     def resolve_parameters(self, overrides: Mapping[str, str | float]) -> dict[str, float]:
         """A patient's overrides, such as `{"low": "4.0 mmol/L"}`, in the signals' own units."""
-        raise NotImplementedError
+        values = {}
+        for name, amount in overrides.items():
+            if name not in self.parameters:
+                raise InputError(f"unknown parameter {name!r}; {suggest(name, self.parameters)}")
+            try:
+                values[name] = self.parameters[name].convert(amount)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        return values

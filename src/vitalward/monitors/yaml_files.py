@@ -65,6 +65,10 @@ class YamlFile(Generic[Value]):
         if self.value is _REFUSED:
             self.check()
 
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self._errors)
+
     def line(self, *place: str | int) -> int:
         """The line of a value or, if it is absent, of the nearest that would hold it."""
         while place and place not in self._lines:

@@ -1,0 +1,306 @@
+"""One rule over every patient: rows are judged, and a run of violations becomes one alert."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from vitalward.kernel import kernel
+from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.monitors.alignment import Aligner, Rows
+from vitalward.monitors.rules import Rule
+from vitalward.monitors.sources import measured_behind
+from vitalward.monitors.stl import Decisions, Formula, Monitor
+from vitalward.monitors.stl.syntax import MAX_WINDOW_NS
+from vitalward.monitors.witnesses import SILENCE_NS, Witness
+from vitalward.signals.batches import Series
+from vitalward.signals.catalogue import Catalogue
+from vitalward.signals.state import Stateful, StateTable
+from vitalward.signals.times import FOREVER, NEVER, SECOND, format_time
+
+_EPISODE = np.dtype(
+    [
+        ("is_open", "i8"),
+        ("verdict", "i8"),  # the last that was decided
+        ("onset_ns", "i8"),  # of the last episode
+        ("reached_ns", "i8"),  # the time of the last row,
+        ("heard_ns", "i8"),  # and when it arrived
+    ]
+)
+_RESOLVED = -1
+_NONE = np.empty(0, np.int64)
+
+
+class Episodes:
+    """`open` holds each slot's open alert.
+
+    It reads `patients`, and writes to `changed` (alerts by id) and `failures`: all are the watch's.
+    """
+
+    def __init__(
+        self,
+        rule: Rule,
+        catalogue: Catalogue,
+        patients: list[str],
+        changed: dict[str, Alert],
+        failures: Counter[str],
+    ) -> None:
+        self.rule = rule
+        self.open: dict[int, Alert] = {}
+        self._failures = failures
+        self._catalogue, self._patients, self._changed = catalogue, patients, changed
+        self._overrides: dict[int, dict[str, float]] = {}
+        self._lowered: set[int] = set()
+        self._table = StateTable(_EPISODE, 1, onset_ns=NEVER, reached_ns=NEVER, heard_ns=NEVER)
+        self._require = self._monitor(rule.require, explain=True)
+        self._clear = self._monitor(rule.clear) if rule.clear else None
+        self._judges = [monitor for monitor in (self._require, self._clear) if monitor]
+        self._monitors = list(self._judges)
+        self._measured = measured_behind(self._require.signals, catalogue)
+        self._hold_ns = min(map(self._signal_hold_ns, self._require.signals))
+        signals = sorted({name for monitor in self._judges for name in monitor.signals})
+        self.aligner = Aligner(signals, catalogue)
+        # A part's name says what its state depends on, so that another rule's is never loaded.
+        self._parts: dict[str, Stateful] = {"episode": self._table, f"rows {signals}": self.aligner}
+        for key, monitor in zip(("require", "clear"), self._judges, strict=False):
+            self._parts[f"{key} {signals}"] = monitor
+        self._witnesses: list[tuple[Aligner, Monitor, Witness]] = []
+        for formula in dict.fromkeys(rule.medium_if):
+            monitor = self._monitor(formula)
+            witness = Witness(min(map(self._signal_hold_ns, monitor.signals)))
+            parts = Aligner(monitor.signals, catalogue), monitor, witness
+            self._witnesses.append(parts)
+            self._monitors.append(monitor)
+            self._parts |= {f"{index} {formula}": part for index, part in enumerate(parts)}
+
+    def _signal_hold_ns(self, name: str) -> int:
+        signal = self._catalogue[name]
+        return MAX_WINDOW_NS if signal.form == "event" else min(signal.hold_ns, MAX_WINDOW_NS)
+
+    def _monitor(self, formula: Formula, explain: bool = False) -> Monitor:
+        return Monitor(
+            formula,
+            streams=0,
+            parameters=self.rule.parameters,
+            hold_ns={name: self._signal_hold_ns(name) for name in self.rule.signals},
+            unknown_outside=True,
+            explain=explain,
+        )
+
+    def grow(self, slots: int) -> None:
+        for part in self._parts.values():
+            part.grow(slots)
+
+    def save(self, slot: int) -> dict[str, bytes]:
+        return {name: part.save(slot) for name, part in self._parts.items()}
+
+    def load(self, slot: int, parts: Mapping[str, bytes], alert: Alert | None) -> None:
+        """Restore the parts that this rule shares with the one saved, and the open alert."""
+        for name, part in self._parts.items():
+            part.load(slot, parts.get(name, b""))
+        self.open.pop(slot, None)
+        self._lowered.discard(slot)
+        self._table.rows["is_open"][slot] = alert is not None
+        if alert:
+            self.open[slot] = alert
+            if alert.evidence.get("lowered"):
+                self._lowered.add(slot)
+        if parts or slot in self._overrides:
+            self._set_parameters(slot)
+
+    def override(self, slot: int, parameters: Mapping[str, float]) -> None:
+        own = {name: value for name, value in parameters.items() if name in self.rule.parameters}
+        if own != self._overrides.get(slot, {}):
+            self._overrides[slot] = own
+            self._set_parameters(slot)
+
+    def _parameters(self, slot: int) -> dict[str, float]:
+        return {**self.rule.parameters, **self._overrides.get(slot, {})}
+
+    def _set_parameters(self, slot: int) -> None:
+        values = self._parameters(slot)
+        for monitor in self._monitors:
+            monitor.set_parameters(slot, **{name: values[name] for name in monitor.parameters})
+
+    def update(self, series: Mapping[str, Series], now_ns: int) -> None:
+        for aligner, monitor, witness in self._witnesses:
+            witness.forget_batch()
+            if rows := aligner.update(series, now_ns):
+                try:
+                    witness.hear(rows, _judge(monitor, aligner, rows).verdict, now_ns)
+                except Exception:  # A witness that fails is unknown, and lowers nothing.
+                    self._failures[self.rule.name] += 1
+        if rows := self.aligner.update(series, now_ns):
+            self._take(rows, now_ns)
+        if self._lowered:
+            self._review_lowered(now_ns, self._hold_ns + SILENCE_NS)
+
+    def finish(self, now_ns: int) -> None:
+        if rows := self.aligner.update({}, FOREVER):
+            self._take(rows, now_ns)
+        if self.rule.lookahead_ns:
+            self._follow(self._require.finish().decided, _NONE, _NONE, _NONE, now_ns)
+        for _, _, witness in self._witnesses:
+            witness.finish()
+        self._review_lowered(now_ns, silence_ns=-1)
+
+    def _take(self, rows: Rows, now_ns: int) -> None:
+        """If a batch fails, judge each patient alone, so that one cannot cost the rest theirs."""
+        try:
+            self._judge(rows, now_ns)
+        except Exception:
+            self._failures[self.rule.name] += 1
+            starts = np.flatnonzero(np.diff(rows.slots, prepend=-1, append=-1))
+            for first, stop in pairwise(starts):
+                own = Rows(*(column[..., first:stop] for column in rows))
+                if not self._judged_alone(own, now_ns):
+                    for monitor in self._judges:
+                        monitor.finish(own.slots[0])
+                    self._judged_alone(own, now_ns)
+
+    def _judged_alone(self, rows: Rows, now_ns: int) -> bool:
+        try:
+            self._judge(rows, now_ns)
+        except Exception:
+            return False
+        return True
+
+    def _judge(self, rows: Rows, now_ns: int) -> None:
+        decided = _judge(self._require, self.aligner, rows).decided
+        clears = _judge(self._clear, self.aligner, rows).verdict if self._clear else _NONE
+        self._follow(decided, rows.slots, rows.times_ns, clears, now_ns)
+
+    def _follow(
+        self, decided: Decisions, slots: Any, times_ns: Any, clears: Any, now_ns: int
+    ) -> None:
+        decisions = decided.stream, decided.known, decided.verdict
+        has_clear = self._clear is not None
+        for slot, time_ns, index in _transitions(
+            self._table.rows, *decisions, slots, times_ns, clears, has_clear, now_ns
+        ):
+            if index == _RESOLVED:
+                if slot in self._lowered and not self._vouched(slot, time_ns, False, now_ns):
+                    self._escalate(slot)
+                self._lowered.discard(slot)
+                alert = self.open.pop(slot)
+                self._changed[alert.id] = alert.resolved_at(time_ns)
+            else:
+                self._raise(slot, decided, index, now_ns)
+
+    def _raise(self, slot: int, decided: Decisions, index: int, now_ns: int) -> None:
+        rule, parts = self.rule, decided.explain(index)
+        parameters = self._parameters(slot)
+        values = {part.formula.name: part.robustness for part in parts if part.formula.name}
+        time_ns, raised_ns = int(decided.times[index]), int(decided.known[index])
+        onset_ns = int(decided.onset[index])
+        if rule.lasted and 0 <= values[rule.lasted] * SECOND <= MAX_WINDOW_NS:
+            onset_ns = min(onset_ns, time_ns - round(values[rule.lasted] * SECOND))
+        # The onset names the episode, so no two may share one.
+        row = self._table.rows[slot]
+        row["onset_ns"] = onset_ns = max(onset_ns, int(row["onset_ns"]) + 1)
+        evidence = {
+            "formula": str(rule.require),
+            "time": format_time(time_ns),
+            "parameters": parameters,
+            "values": {name: _finite(values[name]) for name in self._require.signals},
+            "units": dict(rule.units),
+            "parts": [
+                {"formula": str(formula), "robustness": _finite(robustness), "verdict": verdict}
+                for formula, robustness, verdict in parts
+                if not formula.numeric
+            ],
+        }
+        if self._witnesses:
+            evidence |= {"medium_if": list(map(str, rule.medium_if)), "lowered": True}
+        self.open[slot] = alert = Alert(
+            id=alert_id(self._patients[slot], rule.name, onset_ns),
+            patient=self._patients[slot],
+            rule=rule.name,
+            kind=rule.kind,
+            priority="medium" if self._witnesses else rule.priority,
+            signals=self._measured,
+            onset_ns=onset_ns,
+            raised_ns=raised_ns,
+            resolved_ns=None,
+            summary=rule.summarise(parameters | values),
+            evidence=evidence,
+        )
+        self._changed[alert.id] = alert
+        if self._witnesses:
+            self._lowered.add(slot)
+            for _, _, witness in self._witnesses:
+                witness.call(slot, raised_ns)
+            if not self._vouched(slot, raised_ns, False, now_ns):
+                self._escalate(slot)
+
+    def _vouched(self, slots: Any, reached_ns: Any, stopped: Any, now_ns: int) -> Any:
+        vouched = np.zeros(np.shape(slots), bool)
+        for _, _, witness in self._witnesses:
+            vouched |= witness.holds(slots, reached_ns, np.bool_(stopped), now_ns)
+        return vouched
+
+    def _review_lowered(self, now_ns: int, silence_ns: int) -> None:
+        slots = np.fromiter(self._lowered, np.int64)
+        rows = self._table.rows[slots]
+        stopped = now_ns - rows["heard_ns"] > silence_ns
+        for slot in slots[~self._vouched(slots, rows["reached_ns"], stopped, now_ns)].tolist():
+            self._escalate(slot)
+
+    def _escalate(self, slot: int) -> None:
+        self._lowered.remove(slot)
+        alert = self.open[slot]
+        alert = replace(alert, priority="high", evidence=alert.evidence | {"lowered": False})
+        self.open[slot] = self._changed[alert.id] = alert
+
+
+def _judge(monitor: Monitor, aligner: Aligner, rows: Rows) -> Any:
+    columns = {name: rows.values[aligner.signals.index(name)] for name in monitor.signals}
+    return monitor.update(rows.times_ns, rows.slots, None, **columns)
+
+
+def _finite(value: float) -> float | None:
+    return value + 0.0 if math.isfinite(value) else None
+
+
+@kernel
+def _transitions(
+    table: Any,
+    decided_slots: Any,
+    known_ns: Any,
+    verdicts: Any,
+    slots: Any,
+    times_ns: Any,
+    clears: Any,
+    has_clear: bool,
+    now_ns: int,
+) -> list[tuple[int, int, int]]:
+    """Each (slot, time, index of the decision that opened an episode, or _RESOLVED), in order.
+
+    A decision is taken at the row that made it known, before `clear` is read at that row.
+    """
+    transitions = []
+    d = 0
+    for i in range(len(slots) + 1):
+        while d < len(verdicts) and (
+            i == len(slots) or (decided_slots[d] == slots[i] and known_ns[d] <= times_ns[i])
+        ):
+            episode = table[decided_slots[d]]
+            episode.verdict = verdicts[d]
+            if verdicts[d] < 0 and not episode.is_open:
+                episode.is_open = 1
+                transitions.append((decided_slots[d], known_ns[d], d))
+            elif verdicts[d] > 0 and episode.is_open and not has_clear:
+                episode.is_open = 0
+                transitions.append((decided_slots[d], known_ns[d], _RESOLVED))
+            d += 1
+        if i < len(slots):
+            episode = table[slots[i]]
+            episode.reached_ns, episode.heard_ns = times_ns[i], now_ns
+            if has_clear and episode.is_open and clears[i] > 0 and episode.verdict >= 0:
+                episode.is_open = 0
+                transitions.append((slots[i], times_ns[i], _RESOLVED))
+    return transitions

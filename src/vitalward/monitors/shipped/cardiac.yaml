@@ -1,0 +1,56 @@
+# Limits follow the PhysioNet/Computing in Cardiology Challenge 2015. No rule about the heart reads
+# ecg_quality to raise its alert: a loose lead and a stopped heart both draw a flat line. Only a
+# good pulse that says otherwise lowers an alert, to medium.
+version: 1
+parameters:
+  asystole: 4 s
+  slow_heart: 40 /min
+  fast_heart: 140 /min
+  usable_quality: 0.5
+  good_quality: 0.8
+rules:
+  - alert: Asystole
+    require: beat_gap < asystole
+    clear: historically[0,5s](beat_gap < asystole)
+    lasted: beat_gap
+    priority: high
+    medium_if:
+      - ppg_quality >= good_quality and pulse_gap < asystole / 2
+      - abp_quality >= good_quality and abp_gap < asystole / 2
+    summary: No heartbeat seen for {beat_gap}; the limit is {asystole}
+
+  - alert: Bradycardia
+    require: heart_rate >= slow_heart
+    clear: historically[0,10s](heart_rate >= slow_heart)
+    priority: high
+    medium_if:
+      - ppg_quality >= good_quality and pulse_rate >= 1.25 * slow_heart
+      - abp_quality >= good_quality and abp_rate >= 1.25 * slow_heart
+    summary: Heart rate is {heart_rate}, below {slow_heart}
+
+  - alert: Tachycardia
+    require: once[0,3s](heart_rate <= fast_heart)
+    clear: historically[0,10s](heart_rate <= fast_heart)
+    priority: high
+    summary: Heart rate is {heart_rate}, above {fast_heart}
+
+  - alert: EcgUnusable
+    require: once[0,4s](ecg_quality >= usable_quality)
+    clear: historically[0,10s](ecg_quality >= usable_quality)
+    kind: technical
+    priority: medium
+    summary: "ECG quality is {ecg_quality}, below {usable_quality}: check the leads"
+
+  - alert: PulseUnusable
+    require: once[0,20s](ppg_quality >= usable_quality)
+    clear: historically[0,10s](ppg_quality >= usable_quality)
+    kind: technical
+    priority: low
+    summary: "Pulse quality is {ppg_quality}, below {usable_quality}: check the sensor"
+
+  - alert: PressureUnusable
+    require: once[0,20s](abp_quality >= usable_quality)
+    clear: historically[0,10s](abp_quality >= usable_quality)
+    kind: technical
+    priority: low
+    summary: "Pressure quality is {abp_quality}, below {usable_quality}: check the line"

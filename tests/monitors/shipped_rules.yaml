@@ -1,0 +1,128 @@
+# Run with `vitalward rules test`. Every shipped glucose and cardiac rule is raised at least once.
+version: 1
+tests:
+  - name: readings on the limits are in range
+    every: 5min
+    series:
+      glucose: 70x30 180x30
+    expect: []
+
+  - name: one reading is enough for an urgent low
+    every: 5min
+    series:
+      glucose: 100 Low 100x5
+    expect:
+      - alert: GlucoseUrgentLow
+        onset: 5min
+        raised: 5min
+        resolved: 25min
+        priority: high
+        summary: Glucose is 39 mg/dL, below 54 mg/dL
+
+  - name: a low that hovers at its limit is one alert
+    every: 5min
+    series:
+      glucose: 100x2 65x4 72 65x5 75x4
+    expect:
+      - {alert: GlucoseLow, onset: 10min, raised: 25min, resolved: 75min, priority: medium}
+
+  - name: a long, deep low
+    every: 5min
+    series:
+      glucose: 100 50x25 100x4
+    expect:
+      - {alert: GlucoseUrgentLow, onset: 5min, raised: 5min, resolved: 145min}
+      - {alert: GlucoseLow, onset: 5min, raised: 20min, resolved: 145min}
+      - {alert: GlucoseLowLevel2, onset: 5min, raised: 20min, priority: high}
+      - {alert: GlucoseLowExtended, onset: 5min, raised: 125min, priority: high}
+
+  - name: a low does not end because its data does
+    every: 5min
+    series:
+      glucose: 100 65x4 _x12 100x2 ? 100x2
+    expect:
+      - {alert: GlucoseLow, raised: 20min, resolved: never}
+
+  - name: a patient's own limit, in mmol/L
+    every: 5min
+    parameters:
+      low: 4.5 mmol/L
+    series:
+      glucose: 100 80x4
+    expect:
+      - {alert: GlucoseLow, summary: "Glucose is 80 mg/dL, below 81 mg/dL for 15 minutes"}
+
+  - name: a long high
+    every: 5min
+    series:
+      glucose: 150 200x4 High 300x24 200x4 150x4
+    expect:
+      - {alert: GlucoseHigh, onset: 5min, raised: 20min, resolved: 185min}
+      - {alert: GlucoseHighLevel2, onset: 25min, raised: 40min, resolved: 165min}
+      - {alert: GlucoseHighExtended, onset: 25min, raised: 145min, resolved: 185min}
+
+  - name: a fast fall, then a fast rise
+    every: 5min
+    series:
+      glucose_rate: -1 -3.2 -2.5 -3.5 0x4 3 0x4
+    expect:
+      - {alert: GlucoseFallingFast, raised: 5min, resolved: 35min}
+      - {alert: GlucoseRisingFast, raised: 40min, resolved: 60min}
+
+  - name: a flat line with no second signal is asystole, and a technical alert too
+    every: 250ms
+    series:
+      beat_gap: 0.5x40 0+0.25x40 0.5x40
+      ecg_quality: 1x44 0x36 1x44
+    expect:
+      - alert: Asystole
+        onset: 10s
+        raised: 14s
+        resolved: 25s
+        priority: high
+        summary: No heartbeat seen for 4 s; the limit is 4 s
+      - {alert: EcgUnusable, onset: 11s, raised: 15s, resolved: 30s}
+
+  - name: a good pulse that goes on lowers asystole to medium
+    every: 250ms
+    series:
+      beat_gap: &flat 0.5x40 0+0.25x80
+      pulse_gap: 0.5x120
+      ppg_quality: 1x120
+    expect:
+      - {alert: Asystole, raised: 14s, priority: medium}
+
+  - name: so does a good pressure wave
+    every: 250ms
+    series: {beat_gap: *flat, abp_gap: 0.5x120, abp_quality: 1x120}
+    expect:
+      - {alert: Asystole, raised: 14s, priority: medium}
+
+  - name: a poor pulse lowers nothing
+    every: 250ms
+    series: {beat_gap: *flat, pulse_gap: 0.5x120, ppg_quality: 0.6x120}
+    expect:
+      - {alert: Asystole, raised: 14s, priority: high}
+
+  - name: a pulse that pauses makes it high for good
+    every: 250ms
+    series: {beat_gap: *flat, pulse_gap: 0.5x70 0+0.25x16 0.5x34, ppg_quality: 1x120}
+    expect:
+      - {alert: Asystole, raised: 14s, priority: high}
+
+  - name: a slow heart, then a fast one
+    every: 1s
+    series:
+      heart_rate: 60x10 35x20 60x20 160x20 60x20
+    expect:
+      - {alert: Bradycardia, onset: 10s, resolved: 40s, priority: high}
+      - {alert: Tachycardia, onset: 50s, resolved: 80s, priority: high}
+
+  - name: unusable pulse and pressure
+    every: 1s
+    series:
+      ppg_quality: 1x5 0.2x30 1x15
+      abp_quality: 1x5 0x30
+    expect:
+      - {alert: PulseUnusable, onset: 5s, raised: 25s, resolved: 45s}
+      - {alert: PressureUnusable, onset: 5s, raised: 25s, resolved: never}
