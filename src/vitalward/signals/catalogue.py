@@ -63,6 +63,11 @@ DERIVED: Mapping[str, Signal] = {
     "abp_rate": Signal("/min", "derived", _TICK_HOLD_NS),
     "abp_gap": Signal("s", "derived", _TICK_HOLD_NS),
     "abp_quality": Signal("", "derived", _TICK_HOLD_NS),
+    **{
+        f"{signal}_{score}": Signal(unit, "derived", 5 * SECOND)
+        for signal in ("ecg", "ecg_2", "ppg", "abp")
+        for score, unit in (("suspicion", ""), ("unjudged", "s"))
+    },
     "glucose_rate": Signal("mg/dL/min", "derived", GLUCOSE_HOLD_NS),
     "iob": Signal("U", "derived", HOUR),
     "glucose_manipulated": Signal("", "derived", GLUCOSE_HOLD_NS),
