@@ -50,9 +50,8 @@ def prescribe(p: Physiology) -> Therapy:
     saturation = p.fasting_tissue_mg_kg / (p.km0 + p.fasting_tissue_mg_kg)
     removed_mg_kg = exposure * (p.vmx * saturation + p.kp3)
     return Therapy(
-        basal_u_per_h=p.basal_pmol_kg_min * p.weight_kg * 60 / PMOL_PER_U,
-        # The body disposes of a share of each meal without extra insulin.
-        carbs_g_per_u=1.3 * removed_mg_kg * p.weight_kg / (1_000 * p.f),
+        basal_u_per_h=round(p.basal_pmol_kg_min * p.weight_kg * 60 / PMOL_PER_U, 2),
+        carbs_g_per_u=removed_mg_kg * p.weight_kg / (1_000 * p.f),
         correction_mg_dl_per_u=removed_mg_kg / (p.vg * (1 + p.k1 / p.k2)),
     )
 
@@ -78,7 +77,7 @@ class BasalBolus:
             wanted_u = seen.carbs_g / seen.therapy.carbs_g_per_u + correction_u
             bolus_u = _pumped(min(max(wanted_u, 0), _LARGEST_BOLUS_U))
             self._last_bolus_ns, self._on_board_then_u = seen.time_ns, on_board_u + bolus_u
-        return Dose(round(seen.therapy.basal_u_per_h, 2), bolus_u)
+        return Dose(seen.therapy.basal_u_per_h, bolus_u)
 
 
 def _pumped(units: float) -> float:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from vitalward.simulator.cgm import Cgm, as_reported
 from vitalward.simulator.controllers import BasalBolus, Controller, Dose, Observation, prescribe
 from vitalward.simulator.drift import Drift
 from vitalward.simulator.metabolism import Metabolism, draw_physiology
-from vitalward.simulator.routine import Routine
+from vitalward.simulator.routine import Meal, Routine
 from vitalward.simulator.script import Event, under_way
 
 Values = NDArray[np.float64]
@@ -31,16 +32,20 @@ _TREATMENT_G = 15
 _BETWEEN_TREATMENTS_NS = 15 * MINUTE
 _METER_ERROR = 0.04
 
-_SENSITIVITY_SPREAD = 0.2
+_SENSITIVITY_SPREAD = 0.3
 _SENSITIVITY_MEMORY_MIN = 360
 _DAWN_RESISTANCE = 0.12
 _DAWN_NS = 6 * HOUR
 _AFTER_EXERCISE_MIN = 240
 
-# A scripted low is an overdose this long before the sensor is to round to 53 for the first time.
-OVERDOSE_LEAD_NS = 2 * HOUR
-_URGENT_LOW_MG_DL = 53.5
+# A scripted low is an overdose, sized so that the sensor first rounds to 53 at the scripted time.
+_OVERDOSE_LEAD_NS = 2 * HOUR
+_CLEAR_OF_A_LOW_MG_DL = 100
+_LARGEST_SNACK_G = 90
+_LARGEST_OVERDOSE_U = 300.0
+_URGENT_LOW_MG_DL = 53.4999
 _STEADY_SENSOR_NS = 20 * MINUTE
+_BETWEEN_LOWS_NS = 6 * HOUR
 
 
 class Diabetes:
@@ -70,59 +75,60 @@ class Diabetes:
         self._routine, self._cgm = Routine(days), Cgm(sensor)
         self._resistance = Drift([_SENSITIVITY_MEMORY_MIN / _STEP_MIN], person)
         self._lows = sorted((e for e in script if e.kind == "low"), key=lambda low: low.at_ns)
+        if any(b.at_ns - a.end_ns < _BETWEEN_LOWS_NS for a, b in pairwise(self._lows)):
+            raise InputError("a low takes hours to recover from: leave 6h or more between lows")
         self._sensitivity, self._exercised = 1.0, 0.0
         self._sensed_mg_dl = self.body.plasma_mg_dl
-        self._treated_ns = NEVER
+        self._treat_from_ns = self._asleep_until_ns = NEVER
         self._basal_told = (math.nan, NEVER)
         self.time_ns = start_ns - math.ceil((history_ns + _WARM_UP_NS) / STEP_NS) * STEP_NS
 
     def step(self) -> list[Frame]:
         now_ns, elapsed_ns = self.time_ns, self.time_ns - self._start_ns
-        meals, exercising = self._routine.during(now_ns, now_ns + STEP_NS)
-        exercising |= "exercise" in under_way(self._script, elapsed_ns)
-        told: dict[str, float] = {}
-        low = next(
-            (e for e in self._lows if e.at_ns - OVERDOSE_LEAD_NS <= elapsed_ns < e.end_ns), None
-        )
-        if low:
-            # Asleep after an overdose: nothing is eaten, noticed or asked of the controller.
-            exercising, dose = False, Dose(round(self._therapy.basal_u_per_h, 2))
-            if elapsed_ns - STEP_NS < low.at_ns - OVERDOSE_LEAD_NS:
-                told["bolus"] = round(self._overdose(low, dose.basal_u_per_h), 1)
+        meals: list[Meal] = []
+        exercising = False
+        if self._lows and self._lows[0].at_ns - elapsed_ns <= _OVERDOSE_LEAD_NS:
+            self._asleep_until_ns = self._lows[0].end_ns
+            dose, carbs_g = self._overdose(elapsed_ns, self._lows.pop(0).at_ns)
+        elif elapsed_ns < self._asleep_until_ns:
+            # After an overdose nothing is eaten, noticed or asked of the controller.
+            dose, carbs_g = Dose(self._therapy.basal_u_per_h), 0.0
         else:
+            meals, exercising = self._routine.during(now_ns, now_ns + STEP_NS)
+            exercising |= "exercise" in under_way(self._script, elapsed_ns)
             self._vary_sensitivity(exercising)
-            reading = float(as_reported(np.array([self._sensed_mg_dl]))[0])
-            told["carbs"] = sum(meal.announced_g for meal in meals)
-            dose = self._ask(Observation(now_ns, reading, told["carbs"], self._therapy))
-            told["bolus"] = dose.bolus_u
-            self.body.inject(dose.bolus_u)
-            for meal in meals:
-                self.body.eat(meal.eaten_g)
-            if reading < _TREAT_BELOW_MG_DL and now_ns - self._treated_ns >= _BETWEEN_TREATMENTS_NS:
-                self.body.eat(_TREATMENT_G)
-                told["carbs"] += _TREATMENT_G
-                self._treated_ns = now_ns
-        frames = [self._reading(name, now_ns, amount) for name, amount in told.items() if amount]
-        frames += self._finger_stick(not low and any(meal.finger_stick for meal in meals))
-        if now_ns >= self._first_ns:
-            rate, told_ns = self._basal_told
-            if dose.basal_u_per_h != rate or now_ns - told_ns >= HOUR:
-                frames.append(self._reading("basal", now_ns, dose.basal_u_per_h))
-                self._basal_told = (dose.basal_u_per_h, now_ns)
+            dose, carbs_g = self._eat_and_dose(meals)
 
+        told = {"bolus": round(dose.bolus_u, 2), "carbs": carbs_g}
+        frames = [self._reading(name, now_ns, amount) for name, amount in told.items() if amount]
+        frames += self._finger_sticks(any(meal.finger_stick for meal in meals))
+        rate, told_ns = self._basal_told
+        if now_ns >= self._first_ns and (dose.basal_u_per_h != rate or now_ns - told_ns >= HOUR):
+            frames.append(self._reading("basal", now_ns, dose.basal_u_per_h))
+            self._basal_told = (dose.basal_u_per_h, now_ns)
+
+        self.body.inject(dose.bolus_u)
         sensed = self.body.advance(_STEP_MIN, dose.basal_u_per_h, self._sensitivity, exercising)
         sensed *= self._cgm.advance(_STEP_MIN, steady=self._steady(elapsed_ns))
         self._sensed_mg_dl = float(sensed[-1])
+        frames += self._sample(now_ns, sensed)
         self.time_ns += STEP_NS
-        return [frame for frame in frames if frame.start_ns >= self._first_ns] + self._sample(
-            now_ns, sensed
-        )
+        return [frame for frame in frames if frame.start_ns >= self._first_ns]
 
-    def _ask(self, observation: Observation) -> Dose:
-        dose = self._controller(observation)
+    def _eat_and_dose(self, meals: list[Meal]) -> tuple[Dose, float]:
+        """The controller's dose, and the grams that the person logs."""
+        reading = float(as_reported(np.array([self._sensed_mg_dl]))[0])
+        carbs_g = sum(meal.announced_g for meal in meals)
+        dose = self._controller(Observation(self.time_ns, reading, carbs_g, self._therapy))
         if not isinstance(dose, Dose) or not all(0 <= amount <= 1_000 for amount in dose):
             raise InputError(f"the controller returned {dose!r}: return a Dose of 0 to 1,000 U")
-        return dose
+        for meal in meals:
+            self.body.eat(meal.eaten_g)
+        if reading < _TREAT_BELOW_MG_DL and self.time_ns >= self._treat_from_ns:
+            self.body.eat(_TREATMENT_G)
+            carbs_g += _TREATMENT_G
+            self._treat_from_ns = self.time_ns + _BETWEEN_TREATMENTS_NS
+        return dose, carbs_g
 
     def _vary_sensitivity(self, exercising: bool) -> None:
         """Insulin acts less at dawn, more for hours after exercise, and differently each day."""
@@ -134,36 +140,38 @@ class Diabetes:
 
     def _steady(self, elapsed_ns: int) -> bool:
         """Near a scripted crossing the sensor's error holds still, so that it crosses only once."""
-        return any(-STEP_NS <= low.at_ns - elapsed_ns <= _STEADY_SENSOR_NS for low in self._lows)
+        lows = (event for event in self._script if event.kind == "low")
+        return any(-2 * STEP_NS <= low.at_ns - elapsed_ns <= _STEADY_SENSOR_NS for low in lows)
 
-    def _overdose(self, low: Event, basal_u_per_h: float) -> float:
-        """Give the bolus that makes the sensor cross on time, found by bisection, and return it."""
-        elapsed_ns = self.time_ns - self._start_ns
-        steps = range(elapsed_ns, low.at_ns + 1, STEP_NS)
-        cgm, before = copy.deepcopy(self._cgm), self.body.state.copy()
+    def _overdose(self, elapsed_ns: int, crossing_ns: int) -> tuple[Dose, float]:
+        """The dose that makes the sensor cross on time, found by bisection, and the grams eaten."""
+        steps = range(elapsed_ns, crossing_ns + 1, STEP_NS)
+        ahead_min = (crossing_ns - elapsed_ns) / MINUTE
+        cgm = copy.deepcopy(self._cgm)
         error = [cgm.advance(_STEP_MIN, steady=self._steady(step_ns)) for step_ns in steps][-1][0]
         minutes = np.arange(len(steps) * _STEP_MIN + 1)
 
-        def give(units: float) -> None:
-            # Someone who would be low too early without any overdose eats a little instead.
-            self.body.state[:] = before
-            self.body.inject(max(units, 0))
-            if units < 0:
-                self.body.eat(-units * self._therapy.carbs_g_per_u)
+        def outlook(bolus_u: float) -> Values:
+            body = copy.copy(self.body)
+            body.state = body.state.copy()
+            body.inject(bolus_u)
+            return body.advance(len(minutes) - 1, self._therapy.basal_u_per_h, self._sensitivity)
 
-        too_little, enough = -10.0, 500.0
+        # Someone who is heading low anyway would cross too early, so they eat first.
+        snack_g = 0.0
+        while outlook(0)[-1] < _CLEAR_OF_A_LOW_MG_DL and snack_g < _LARGEST_SNACK_G:
+            self.body.eat(_TREATMENT_G)
+            snack_g += _TREATMENT_G
+        too_little, enough = 0.0, _LARGEST_OVERDOSE_U
         while enough - too_little > 1e-6:
-            give(units := (too_little + enough) / 2)
-            trace = self.body.advance(len(minutes) - 1, basal_u_per_h, self._sensitivity)
-            reached = error * np.interp((low.at_ns - elapsed_ns) / MINUTE, minutes, trace)
-            if reached < _URGENT_LOW_MG_DL - 1e-6:
+            units = (too_little + enough) / 2
+            if error * np.interp(ahead_min, minutes, outlook(units)) < _URGENT_LOW_MG_DL:
                 enough = units
             else:
                 too_little = units
-        give(enough)
-        return max(enough, 0)
+        return Dose(self._therapy.basal_u_per_h, enough), snack_g
 
-    def _finger_stick(self, before_meal: bool) -> list[Frame]:
+    def _finger_sticks(self, before_meal: bool) -> list[Frame]:
         asked_ns = [self._start_ns + e.at_ns for e in self._script if e.kind == "finger-stick"]
         due_ns = {time_ns for time_ns in asked_ns if 0 <= time_ns - self.time_ns < STEP_NS}
         return [

@@ -24,7 +24,7 @@ _UPTAKE_AT_FULL_EFFORT = 1.2  # on top of the uptake at rest
 
 # The state: stomach (solid, liquid) and gut; plasma, tissue and subcutaneous glucose; plasma and
 # liver insulin; insulin's action on uptake, and in two delays on the liver; the two subcutaneous
-# insulin depots; then what is left on the plate, and the size of the meal under way.
+# insulin depots; then what is left on the plate, and what the stomach has been given of it.
 Q1, Q2, QGUT, GP, GT, GS, IP, IL, X, I1, ID, S1, S2, PLATE, MEAL = range(15)
 _FLOWING = S2 + 1
 
@@ -114,7 +114,7 @@ class Metabolism:
 
     def eat(self, carbs_g: float) -> None:
         self.state[PLATE] += 1_000 * carbs_g
-        self.state[MEAL] = self.state[Q1] + self.state[Q2] + self.state[PLATE]
+        self.state[MEAL] = self.state[Q1] + self.state[Q2]
 
     def inject(self, bolus_u: float) -> None:
         self.state[S1] += bolus_u * PMOL_PER_U / self.physiology.weight_kg
@@ -176,6 +176,7 @@ def _integrate(x: Values, p: Physiology, steady: Triple, inputs: Triple, trace: 
     for minute in range(1, len(trace)):
         bite = min(x[PLATE], _EATING_MG_PER_MIN)
         x[PLATE] -= bite
+        x[MEAL] += bite
         for i in range(len(x)):
             probe[i], change[i] = x[i], 0.0
         for weight, reach in ((1.0, 0.5), (2.0, 0.5), (2.0, 1.0), (1.0, 0.0)):

@@ -55,6 +55,8 @@ class VirtualPatient:
             raise InputError(f"{unknown[0][:40]!r} is not simulated: use {', '.join(SIGNALS)}")
         if not SECOND <= glucose_interval_ns <= HOUR:
             raise InputError("the interval between glucose readings must be from 1s to 1h")
+        for event in script:
+            _check(event, signals, history_ns)
         self.patient, self._signals, self._seed = patient, frozenset(signals), seed
         self._start_ns = start_ns
         self._plot = _plot(attack, start_ns, self._signals) if attack else None
@@ -106,6 +108,20 @@ class VirtualPatient:
             queue, spare_ns = _Queue(Heart("donor", seed, start_ns, [signal])), MINUTE
         queue.fill(start_ns + 2 * duration_ns + spare_ns)
         return queue.waiting
+
+
+def _check(event: Event, signals: Collection[str], history_ns: int) -> None:
+    """Refuse an event that nobody would see."""
+    shown_by = {
+        "low": ("glucose",),
+        "finger-stick": ("glucose_reference",),
+        "exercise": ("glucose", *heart.RATES_HZ),
+        "lead-off": ("ecg",),
+    }.get(event.kind, tuple(heart.RATES_HZ))
+    if not any(name in signals for name in shown_by):
+        raise InputError(f"the {event.kind} would not show: add {shown_by[0]} to the signals")
+    if event.at_ns < (-history_ns if shown_by[0] in diabetes.SIGNALS else 0):
+        raise InputError(f"the {event.kind} is before the patient's start: script it later")
 
 
 @dataclass(frozen=True)

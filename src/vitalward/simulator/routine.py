@@ -7,9 +7,9 @@ import numpy as np
 from vitalward.signals.times import DAY, HOUR, MINUTE
 
 # The usual hour (UTC), grams of carbohydrate, and the chance of each meal and snack.
-_MEALS = ((7.5, 45, 0.95), (12.5, 65, 1.0), (16.0, 20, 0.5), (19.0, 70, 1.0), (21.5, 18, 0.3))
+_MEALS = ((7.5, 50, 0.95), (12.5, 70, 1.0), (16.0, 20, 0.5), (19.0, 75, 1.0), (21.5, 18, 0.3))
 _MEAL_SCATTER_H = 0.6
-_FORGOTTEN = 0.06
+_FORGOTTEN = 0.08
 _FINGER_STICK = 0.5
 
 

@@ -62,11 +62,14 @@ class Scene:
         return self.target.cut(self.first, self.stop).values
 
     @cached_property
+    def _seen_beats(self) -> Indices:
+        seen = self.target.cut(self.origin, self.first + self.samples(_DETECTOR_DELAY_S))
+        return _beats(seen.signal, _filled(seen.values), seen.rate_hz)
+
+    @property
     def beats(self) -> Indices:
         """The beats, or for a PPG the pulses, as indices into `past`."""
-        seen = self.target.cut(self.origin, self.first + self.samples(_DETECTOR_DELAY_S))
-        beats = _beats(seen.signal, _filled(seen.values), seen.rate_hz)
-        return beats[beats < len(self.past)]
+        return self._seen_beats[self._seen_beats < len(self.past)]
 
     @cached_property
     def period(self) -> float:
@@ -75,8 +78,9 @@ class Scene:
 
     @property
     def phase(self) -> float:
-        """The share of a cycle that has passed since the last beat, when the attack starts."""
-        return float((len(self.past) - self.beats[-1]) / self.period % 1)
+        """The share of a cycle since the last beat, at the start. A beat in the fade counts."""
+        beats = self._seen_beats[self._seen_beats < len(self.past) + self.samples(_FADE_S)]
+        return min(float(len(self.past) - beats[-1]) / self.period, 1 - _BEFORE_BEAT / 2)
 
     def levelled(self, forged: Values) -> Values:
         """`forged`, moved to start from the victim's baseline."""
@@ -131,7 +135,7 @@ def warped(scene: Scene) -> Values:
 
 def average(scene: Scene) -> Values:
     """The victim's average beat at the mean rate."""
-    cycles = np.arange(scene.count / scene.period + 2) - scene.phase
+    cycles = np.arange(-1, scene.count / scene.period + 2) - scene.phase
     return scene.levelled(_paste(scene, np.rint(cycles * scene.period), scene.count))
 
 
@@ -251,9 +255,8 @@ def _play(scene: Scene, values: Values, beats: Indices, speed: float = 1.0) -> V
     from scipy.interpolate import CubicSpline
 
     period = _period(beats)
-    begin, end = beats[[1, -1]] - round(_BEFORE_BEAT * period)
-    begin = max(begin, 0)
-    starts = beats[1:-1] + round(scene.phase * scene.period * speed)
+    begin, end = np.maximum(beats[[1, -1]] - round(_BEFORE_BEAT * period), 0)
+    starts = beats[1:-1] + round(scene.phase * period)
     fitting = starts[starts + scene.count * speed < end]
     start = scene.random.choice(fitting) if len(fitting) else starts[0]
     loop = values[begin : end + 1]
