@@ -1,0 +1,90 @@
+"""How suspect each signal is, given every check, and which one lies when two disagree."""
+
+from typing import Any
+
+from vitalward.kernel import kernel
+from vitalward.models.cardiac import timing
+from vitalward.models.cardiac.events import PPG
+from vitalward.models.cardiac.layout import Finding
+from vitalward.models.cardiac.shape import PROOF_BEATS
+from vitalward.models.cardiac.timing import PAIRS
+
+_WITNESS_S = 4  # a pair that was in step this lately vouches for both its signals
+_PARTNER_S = 30
+
+
+@kernel
+def foreignness(patient: Any, channel: int) -> float:
+    """From 0, when recent beats are the wearer's, to 1."""
+    return float(min(1.0, patient["shapes"][channel]["foreign"] / PROOF_BEATS))
+
+
+@kernel
+def oddness(patient: Any, channel: int) -> float:
+    """The most that any check of this signal alone holds against it."""
+    life, repeat = patient["lives"][channel], patient["tracks"][channel]["repeat"]
+    return float(max(foreignness(patient, channel), repeat, life["copies"], life["pasted"]))
+
+
+@kernel
+def vouched(patient: Any, channel: int, second: int) -> int:
+    """2 if a signal from another sensor is in step with this one, 1 if only its other lead is."""
+    strength = 0
+    for p in range(len(PAIRS)):
+        a, b = PAIRS[p, 0], PAIRS[p, 1]
+        if channel in (a, b) and second - patient["pairs"][p]["agreed"] <= _WITNESS_S:
+            strength = max(strength, 1 if b < PPG else 2)
+    return strength
+
+
+@kernel
+def _share(patient: Any, channel: int, other: int, second: int) -> Finding:
+    """What it says of `channel` that it disagrees with `other`."""
+    mine, theirs = vouched(patient, channel, second), vouched(patient, other, second)
+    if mine == 2:
+        return Finding.NONE
+    if theirs == 2:
+        return Finding.OUT_OF_STEP
+    odder = oddness(patient, channel) - oddness(patient, other)
+    if odder > 0.35:
+        return Finding.OUT_OF_STEP
+    if odder < -0.35:
+        return Finding.NONE
+    # Two leads come from one sensor, which could forge both. They are doubted, not cleared.
+    if mine != theirs:
+        return Finding.DOUBTFUL if mine else Finding.OUT_OF_STEP
+    return Finding.ONE_OF_TWO
+
+
+@kernel
+def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int, bool]:
+    """A signal's suspicion, where 1 is proof, and the finding behind it.
+
+    Also the channels that it is being timed against, as bits, and whether it never matched one.
+    """
+    life, track = patient["lives"][channel], patient["tracks"][channel]
+    suspicion, finding = track["repeat"], Finding.REPLAYED
+    if life["pasted"] > suspicion:
+        suspicion, finding = life["pasted"], Finding.PASTED
+    if life["copies"] >= min(1.0, suspicion):
+        suspicion, finding = max(suspicion, life["copies"]), Finding.COPIES
+    partners, stranger = 0, False
+    for p in range(len(PAIRS)):
+        a, b = PAIRS[p, 0], PAIRS[p, 1]
+        pair, bond = patient["pairs"][p], patient["bonds"][p]
+        if channel not in (a, b) or second - pair["tested"] > _PARTNER_S:
+            continue
+        other = a + b - channel
+        if not patient["own"][other]["enrolled"]:
+            continue
+        if bond["beats"] >= timing.LEARNED_BEATS:
+            partners |= 1 << other
+        if timing.never_agreed(pair, bond):
+            stranger |= _share(patient, channel, other, second) != Finding.NONE
+        elif pair["score"] > suspicion:
+            share = _share(patient, channel, other, second)
+            if share == Finding.DOUBTFUL and suspicion < 1:
+                suspicion, finding = min(0.99, pair["score"]), share
+            elif share in (Finding.OUT_OF_STEP, Finding.ONE_OF_TWO):
+                suspicion, finding = pair["score"], share
+    return suspicion, finding, partners, stranger

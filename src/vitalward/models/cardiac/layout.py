@@ -1,0 +1,99 @@
+"""The judge's memory of a patient, and the codes in which it gives its findings."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.models.cardiac import liveliness, shape, timing
+from vitalward.models.cardiac.events import JUDGED
+from vitalward.models.cardiac.profile import OWN
+from vitalward.models.cardiac.template import TEMPLATE
+from vitalward.signals.times import NEVER, SECOND
+
+# A ruling is never dated further back than this, so older data is settled.
+SETTLE_S = 85
+
+
+class Finding(IntEnum):
+    """Why a signal has its verdict. They are grouped by verdict, in this order."""
+
+    NONE = 0
+    ENROLLING = 1
+    CONSISTENT = 2
+
+    NOISY_ENROLMENT = 10
+    LIFELESS_ENROLMENT = 11
+    CORRUPT_PROFILE = 12
+    ABSENT = 13
+    NOISY = 14
+    MOVING = 15
+    UNFAMILIAR = 16
+    NEVER_AGREED = 17
+    DOUBTFUL = 18
+
+    OUT_OF_STEP = 30
+    ONE_OF_TWO = 31
+    FOREIGN = 32
+    REPLAYED = 33
+    COPIES = 34
+    PASTED = 35
+
+
+CANNOT_JUDGE, MANIPULATED = 10, 30  # the first finding of each
+
+TRACK = np.dtype(
+    [
+        # Seconds: the last with data, the last with data that came too late, and the last in which
+        # a beat was clean and in which the signal was under no suspicion.
+        ("marked", "i8"),
+        ("late", "i8"),
+        ("clean", "i8"),
+        ("clear", "i8"),
+        ("run_ns", "i8"),  # when its unbroken run began
+        ("usable", "f8"),  # the recent share of time covered by clean beats
+        ("repeat", "f8"),
+        ("suspicion", "f8"),
+        ("calm_s", "i8"),  # for how long the present finding has seemed out of date
+        ("unjudged_s", "i8"),
+        # Enrolment: the seconds and clean beats of this attempt, and why the last one failed.
+        ("enrol_s", "i8"),
+        ("enrol_beats", "f8"),
+        ("enrol_repeats", "f8"),
+        ("setback", "i8"),
+        # The ruling in force. `partners` has a bit for each channel that it was timed against.
+        ("finding", "i8"),
+        ("partners", "i8"),
+        ("since_ns", "i8"),
+        ("doubt_ns", "i8"),  # where the doubt before a manipulation starts
+        ("floor_ns", "i8"),  # no ruling may be dated before this
+        ("unread", "i8"),
+    ]
+)
+CLOCK = np.dtype([("second", "i8"), ("moved", "i8"), ("settled_ns", "i8")])
+
+PATIENT = np.dtype(
+    [
+        ("clock", CLOCK),
+        ("tracks", TRACK, (JUDGED,)),
+        ("beats", timing.BEATS, (JUDGED,)),
+        ("shapes", shape.STATE, (JUDGED,)),
+        ("lives", liveliness.STATE, (JUDGED,)),
+        ("pairs", timing.STATE, (len(timing.PAIRS),)),
+        ("own", OWN, (JUDGED,)),
+        ("templates", TEMPLATE, (JUDGED,)),
+        ("bonds", timing.BOND, (len(timing.PAIRS),)),
+    ]
+)
+
+
+def blank_patient() -> NDArray[np.void]:
+    """One patient of whom nothing is known, with every remembered second long ago."""
+    patient = np.zeros(1, PATIENT)
+    patient["clock"] = (NEVER // SECOND, NEVER // SECOND, NEVER)
+    for field in ("marked", "late", "clean", "clear"):
+        patient["tracks"][field] = NEVER // SECOND - 1
+    patient["tracks"]["floor_ns"] = NEVER
+    for field in ("agreed", "tested", "shifted"):
+        patient["pairs"][field] = NEVER // SECOND
+    return patient
