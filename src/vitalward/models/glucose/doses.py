@@ -20,6 +20,7 @@ _S = 1 / (1 - _A + (1 + _A) * math.exp(-ACTION_MIN / _TAU))
 
 # A closed loop gives at most one bolus every five minutes: 72 in the time that insulin acts.
 DIARY_ENTRIES = 96
+_MOST_AMOUNT = 1e6  # so that sums stay finite in float32
 DIARY = np.dtype(
     [("count", "i8"), ("times_ns", "i8", DIARY_ENTRIES), ("amounts", "f4", DIARY_ENTRIES)]
 )
@@ -34,7 +35,7 @@ def note(diary: Any, time_ns: int, amount: float) -> None:
     if diary.count >= DIARY_ENTRIES and time_ns - diary.times_ns[at] < ACTION_MIN * MINUTE:
         diary.amounts[(at + 1) % DIARY_ENTRIES] += diary.amounts[at]
     diary.times_ns[at] = time_ns
-    diary.amounts[at] = amount
+    diary.amounts[at] = min(amount, _MOST_AMOUNT)
     diary.count += 1
 
 

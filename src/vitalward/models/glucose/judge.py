@@ -53,11 +53,12 @@ WARM_UP_NS = HOUR
 # How far a reading between two points may lie outside them.
 SCATTER_MG_DL = 25.0
 NOISY_ERROR = 15.0
-# These keep nonsense from overflowing the model.
+# A mistyped dose or meal must not look like a jump, nor nonsense overflow the model.
 MOST_MG_DL = 1000.0
-MOST_DOSE = 1000.0
+MOST_INSULIN_U = 30.0
+MOST_CARBS_G = 200.0
 
-SCORES = ("glucose_manipulated", "glucose_unjudged", "glucose_jump_score", "glucose_repeat_score")
+SCORES = ("glucose_findings", "glucose_unjudged", "glucose_jump_score", "glucose_repeat_score")
 
 # A change of verdict. The rest is filled in for manipulation only, with the newest point first.
 CHANGE = np.dtype(
@@ -117,9 +118,10 @@ def judge(
                 check_sticks(row)
                 made = _rule(row, glucose.slots[i], enrolment_ns, changes, made)
             blind = row.count == 0 or glucose.times_ns[i] - row.now_ns > GLUCOSE_HOLD_NS
-            manipulated = row.standing <= CONTRADICTED
-            scores[0, i] = manipulated
-            scores[1, i] = not manipulated and (blind or row.standing < ENROLLING)
+            scores[0, i] = stands(row, JUMPED) and row.jumped_again
+            for finding in range(CONTRADICTED + 1):
+                scores[0, i] += stands(row, finding)
+            scores[1, i] = scores[0, i] == 0 and (blind or row.standing < ENROLLING)
             scores[2, i] = math.nan if blind else row.jump_score
             scores[3, i] = math.nan if blind else row.repeat_score
         i += 1
@@ -160,8 +162,8 @@ def _take(row: Any, time_ns: int, value: float) -> bool:
         new.steps = elapsed_ns / STEP_NS
         new.rate = (value - last.value) / new.steps
         new.inputs[0] = last.rate
-        new.inputs[1] = 0.0 if math.isnan(insulin) else min(insulin, MOST_DOSE)
-        new.inputs[2] = min(carbs_absorbing(row.meals, time_ns - DOSE_DELAY_NS), MOST_DOSE)
+        new.inputs[1] = 0.0 if math.isnan(insulin) else min(insulin, MOST_INSULIN_U)
+        new.inputs[2] = min(carbs_absorbing(row.meals, time_ns - DOSE_DELAY_NS), MOST_CARBS_G)
         new.inputs[3] = 1.0
         new.error = new.rate - forecast(row.model, new)
         below = min(value, last.value) - row.between_least
@@ -219,7 +221,7 @@ def _teaches(row: Any, finding: int) -> bool:
     """Enrolment counts noise too, so that it can fail for it. Later only consistent points do."""
     if row.model.enrolled:
         return bool(finding >= ENROLLING)
-    return bool(finding >= NOISY or finding == PROFILE_CORRUPT or finding == ENROLMENT_NOISY)
+    return bool(finding >= NOISY or PROFILE_CORRUPT <= finding <= ENROLMENT_NOISY)
 
 
 @kernel

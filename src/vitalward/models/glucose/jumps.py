@@ -32,6 +32,9 @@ SPREAD_FLOOR = 3.0
 SPREAD_PER_ERROR = 0.5
 SPREAD_PER_RATE = 0.1
 SPREAD_PER_LEVEL = 0.005
+# A rate over a longer time is steadier. A short step among long ones is a scan among a sensor's
+# smoothed history, and is rougher.
+STEPS_POWER = 0.3
 # Recent errors count for about 50 minutes, and never as more than three times the usual.
 ROUGHNESS_PACE = 0.1
 MOST_ROUGHNESS = 3.0
@@ -43,12 +46,14 @@ PRESSURE_BELOW_MG_DL = 80.0
 
 # A jump back is expected, so it needs only this share of the limit.
 RETURN_SHARE = 0.6
+# A further jump is a finding of its own without any wait, so it needs this share.
+AGAIN_SHARE = 1.5
 # A jump is undone when no more than this share of it is left.
 LEFT_SHARE = 0.4
 # Nothing in the readings shows that an offset is still there. Without a jump back or a finger
 # stick, the verdict lapses: sooner for a jump under twice the limit, as false alerts are.
-MARGINAL_HOLD_NS = 6 * HOUR
-CLEAR_HOLD_NS = 24 * HOUR
+MARGINAL_HOLD_NS = 4 * HOUR
+CLEAR_HOLD_NS = 12 * HOUR
 
 
 @kernel
@@ -68,7 +73,8 @@ def check_jump(row: Any) -> None:
             + SPREAD_PER_RATE * (abs(before.rate) + abs(after.rate))
             + SPREAD_PER_LEVEL * min(before.value, at.value)
         )
-        at.jump_score = abs(excess) / spread
+        slowest = max(before.steps, at.steps, after.steps)
+        at.jump_score = abs(excess) / spread * (at.steps * at.steps / slowest) ** STEPS_POWER
         row.jump_score = at.jump_score / row.model.jump_limit
         if _follow_jump(row, excess * at.steps) and after.steps > 0:
             at.rate -= excess
@@ -98,8 +104,11 @@ def _follow_jump(row: Any, size: float) -> bool:
                 find(row, event, row.jump_ns, row.now_ns + 1)
             drop(row, JUMPED)
             drop(row, SUSPECT_JUMP)
-        elif row.jump_score >= 1 and stands(row, JUMPED):
-            row.until_ns[JUMPED] = max(row.until_ns[JUMPED], row.now_ns + MARGINAL_HOLD_NS)
+        elif row.jump_score >= 1:
+            row.jump_peak = max(row.jump_peak, row.jump_score)
+            if stands(row, JUMPED):
+                row.until_ns[JUMPED] = _hold_until_ns(row)
+                row.jumped_again |= row.jump_score >= AGAIN_SHARE
         return True
     if row.jump_score < 1:
         return False
@@ -116,6 +125,7 @@ def _follow_jump(row: Any, size: float) -> bool:
     row.jump_size = row.offset = size
     row.gain = gain
     row.jump_peak = row.jump_score
+    row.jumped_again = 0
     find(row, SUSPECT_JUMP, row.jump_ns, FOREVER)
     return True
 
@@ -141,9 +151,26 @@ def _settle_suspicion(row: Any) -> None:
     may_be_pressed = row.jump_size < 0 and row.jump_from + row.jump_size < PRESSURE_BELOW_MG_DL
     if calibrated(row):
         find(row, CALIBRATION, row.jump_ns, row.now_ns + 1)
+    elif may_be_pressed and _rebounded(row):
+        find(row, PRESSURE_LOW, row.jump_ns, row.now_ns + 1)
     elif row.now_ns - row.jump_ns < (PRESSURE_NS if may_be_pressed else GLITCH_NS):
         return
     else:
-        hold_ns = MARGINAL_HOLD_NS if row.jump_peak < 2 else CLEAR_HOLD_NS
-        find(row, JUMPED, row.jump_ns, row.now_ns + hold_ns)
+        find(row, JUMPED, row.jump_ns, _hold_until_ns(row))
     drop(row, SUSPECT_JUMP)
+
+
+@kernel
+def _rebounded(row: Any) -> bool:
+    """Whether the last three points climbed back from the dip, with no meal to explain it."""
+    surprise = 0.0
+    for age in range(3):
+        surprise += point(row, age).error * point(row, age).steps
+    newest, left = point(row, 0), -LEFT_SHARE * row.jump_size
+    fasting = newest.inputs[2] == 0
+    return bool(fasting and surprise >= left and newest.value >= row.jump_from - left)
+
+
+@kernel
+def _hold_until_ns(row: Any) -> int:
+    return int(row.now_ns + (MARGINAL_HOLD_NS if row.jump_peak < 2 else CLEAR_HOLD_NS))

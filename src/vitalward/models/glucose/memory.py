@@ -1,6 +1,6 @@
 """What vetting remembers of a patient: recent points, a long history, the model and findings.
 
-A *point* is a reading at least 4.5 minutes after the point before, so that one set of constants
+A *point* is a reading at least 3.75 minutes after the point before, so that one set of constants
 serves every sensor. Rates and errors are in mg/dL per step of five minutes.
 
 A *finding* stands from when a check raises it until a time that the check sets. The first standing
@@ -16,13 +16,13 @@ from vitalward.models.glucose.doses import DIARY
 from vitalward.signals.times import FOREVER, HOUR, MINUTE
 
 STEP_NS = 5 * MINUTE
-POINT_SPACING_NS = 9 * MINUTE // 2
+POINT_SPACING_NS = 15 * MINUTE // 4
 # How far back a ruling may reach. It covers a three-hour attack that is only noticed at its end.
 SETTLING_NS = 4 * HOUR
 # These span more than SETTLING_NS, so a point's verdict is final when it leaves them.
-RECENT_POINTS = 56
+RECENT_POINTS = 66
 HISTORY_POINTS = 8192
-MILESTONE_POINTS = 64
+MILESTONE_POINTS = 128
 SHOWN_POINTS = 36
 KEPT_SCORES = 8
 
@@ -98,6 +98,7 @@ ROW = np.dtype(
         ("jump_from", "f8"),
         ("jump_size", "f8"),
         ("jump_peak", "f8"),
+        ("jumped_again", "i8"),
         ("offset", "f8"),  # what is left of it, as a difference and as a ratio
         ("gain", "f8"),
         ("jump_score", "f8"),

@@ -34,11 +34,11 @@ MOST_ERROR_GROWTH = 1.5
 
 # The jump score that is an attack: before enrolment, for most people, and its personal bounds.
 ENROLLING_JUMP_LIMIT = 5.5
-USUAL_JUMP_LIMIT = 4.3
-LEAST_JUMP_LIMIT = 3.8
+USUAL_JUMP_LIMIT = 4.5
+LEAST_JUMP_LIMIT = 4.1
 MOST_JUMP_LIMIT = 6.0
 # The personal limit is this much above the score that was reached four times a week.
-JUMP_MARGIN = 1.5
+JUMP_MARGIN = 1.6
 SCORES_A_WEEK = 4
 
 # The share of the enrolment time that must have been usable.

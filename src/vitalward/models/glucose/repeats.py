@@ -30,11 +30,11 @@ SEARCH_EVERY_NS = 14 * MINUTE
 SEARCH_SPAN_NS = 90 * MINUTE
 LEAST_POINTS = 9
 MOST_POINTS = 48
-FORGOTTEN_POINTS = 4 * MILESTONE_POINTS
+FORGOTTEN_POINTS = 2 * MILESTONE_POINTS
 # The log-likelihood ratio that is an attack. A week has e^16 comparisons.
 REPEAT_LIMIT = 23.0
 # What rounding alone leaves between two stretches, in (mg/dL)².
-ROUNDING_VARIANCE = 0.2
+ROUNDING_VARIANCE = 0.1
 # A quiet start adds little to the ratio, so a repeat is dated this many points before its best fit.
 MARGIN_POINTS = 3
 # A repeat stands this long after it was last seen, since a gap or a new lag hides it for a while.

@@ -26,6 +26,8 @@ CALIBRATION_NS = 20 * MINUTE
 # Differences count as a share of the stick, or of 100 mg/dL below that, as sensor accuracy does.
 CONTRADICTING_SHARE = 0.3
 AGREEING_SHARE = 0.2
+# A sensor that is this far off at the stick's own time must go on to agree with it.
+GROSS_SHARE = 0.4
 CONTRADICTED_HOLD_NS = 24 * HOUR
 # Sensors differ in where their range ends, so both values are compared within this one.
 LOWEST_MG_DL = 40.0
@@ -48,15 +50,17 @@ def check_sticks(row: Any) -> None:
         if time_ns + TRAIL_NS > row.now_ns:
             return
         row.sticks_judged += 1
-        least, most = math.inf, -math.inf
+        least, most, at_stick = math.inf, -math.inf, 0.0
         for age in range(min(row.count, RECENT_POINTS)):
             near = point(row, age)
             if -LEAD_NS <= near.time_ns - time_ns <= TRAIL_NS + LEAD_NS:
                 difference = _difference(float(near.value), stick)
                 least, most = min(least, difference), max(most, difference)
+                if near.time_ns >= time_ns:
+                    at_stick = abs(difference)
         if least > most or time_ns < row.until_ns[WARM_UP]:
             continue
-        if max(least, -most) > CONTRADICTING_SHARE:
+        if max(least, -most) > (AGREEING_SHARE if at_stick > GROSS_SHARE else CONTRADICTING_SHARE):
             row.stick_ns, row.stick_value = time_ns, stick
             find(row, CONTRADICTED, time_ns, row.now_ns + CONTRADICTED_HOLD_NS)
             continue
