@@ -71,7 +71,7 @@ DERIVED: Mapping[str, Signal] = {
     "glucose_rate": Signal("mg/dL/min", "derived", GLUCOSE_HOLD_NS),
     "iob": Signal("U", "derived", HOUR),
     "glucose_findings": Signal("", "derived", GLUCOSE_HOLD_NS),
-    "glucose_unjudged": Signal("", "derived", GLUCOSE_HOLD_NS),
+    "glucose_unjudged": Signal("s", "derived", GLUCOSE_HOLD_NS),
     "glucose_jump_score": Signal("", "derived", GLUCOSE_HOLD_NS),
     "glucose_repeat_score": Signal("", "derived", GLUCOSE_HOLD_NS),
 }

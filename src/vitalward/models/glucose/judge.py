@@ -43,7 +43,7 @@ from vitalward.signals.catalogue import (
     GLUCOSE_BELOW_RANGE_MG_DL,
     GLUCOSE_HOLD_NS,
 )
-from vitalward.signals.times import FOREVER, HOUR, MINUTE
+from vitalward.signals.times import FOREVER, HOUR, MINUTE, SECOND
 
 # Doses act late, so the model reads them this far back, and they may arrive this late unnoticed.
 DOSE_DELAY_NS = 15 * MINUTE
@@ -117,16 +117,25 @@ def judge(
                 check_repeat(row, scratch)
                 check_sticks(row)
                 made = _rule(row, glucose.slots[i], enrolment_ns, changes, made)
-            blind = row.count == 0 or glucose.times_ns[i] - row.now_ns > GLUCOSE_HOLD_NS
-            scores[0, i] = stands(row, JUMPED) and row.jumped_again
-            for finding in range(CONTRADICTED + 1):
-                scores[0, i] += stands(row, finding)
-            scores[1, i] = scores[0, i] == 0 and (blind or row.standing < ENROLLING)
-            scores[2, i] = math.nan if blind else row.jump_score
-            scores[3, i] = math.nan if blind else row.repeat_score
+            scores[0, i], scores[1, i], scores[2, i], scores[3, i] = _scores(row, glucose.times_ns[i])
         i += 1
     cursor[0], cursor[1], cursor[2], cursor[3] = i, b, c, s
     return int(made)
+
+
+@kernel
+def _scores(row: Any, time_ns: int) -> tuple[float, float, float, float]:
+    """The SCORES at a reading, which may be a missing one."""
+    findings = 1.0 if stands(row, JUMPED) and row.jumped_again else 0.0
+    for finding in range(CONTRADICTED + 1):
+        findings += stands(row, finding)
+    blind = time_ns - row.now_ns > GLUCOSE_HOLD_NS
+    unjudged = findings == 0 and (blind or row.standing < ENROLLING)
+    row.unjudged_since_ns = min(row.unjudged_since_ns, time_ns) if unjudged else FOREVER
+    unjudged_s = max(time_ns - row.unjudged_since_ns, 0) / SECOND
+    if blind:
+        return findings, unjudged_s, math.nan, math.nan
+    return findings, unjudged_s, row.jump_score, row.repeat_score
 
 
 @kernel
@@ -150,7 +159,7 @@ def _take(row: Any, time_ns: int, value: float) -> bool:
     if new.teaches:
         learn(row.model, new)
     new.time_ns, new.value = time_ns, value
-    new.steps = new.rate = new.error = new.jump_score = 0.0
+    new.steps = new.rate = new.error = new.jump_score = new.repeat_evidence = 0.0
     if row.count == 1:
         row.settled_ns = time_ns
     elif elapsed_ns > GLUCOSE_HOLD_NS:

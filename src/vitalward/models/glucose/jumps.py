@@ -43,11 +43,14 @@ MOST_ROUGHNESS = 3.0
 GLITCH_NS = 20 * MINUTE
 PRESSURE_NS = 90 * MINUTE
 PRESSURE_BELOW_MG_DL = 80.0
+# A rebound must be more of a surprise than the ordinary rise out of a real low.
+REBOUND_MG_DL = 30.0
 
 # A jump back is expected, so it needs only this share of the limit.
 RETURN_SHARE = 0.6
 # A further jump is a finding of its own without any wait, so it needs this share.
 AGAIN_SHARE = 1.5
+WARM_UP_SHARE = 2.5
 # A jump is undone when no more than this share of it is left.
 LEFT_SHARE = 0.4
 # Nothing in the readings shows that an offset is still there. Without a jump back or a finger
@@ -113,7 +116,8 @@ def _follow_jump(row: Any, size: float) -> bool:
     if row.jump_score < 1:
         return False
     # A new sensor settles in jumps, and a forgery ends in one.
-    if max(row.until_ns[WARM_UP], row.until_ns[REPEATED], row.until_ns[FROZEN]) >= at.time_ns:
+    settling = row.until_ns[WARM_UP] >= at.time_ns and row.jump_score < WARM_UP_SHARE
+    if settling or max(row.until_ns[REPEATED], row.until_ns[FROZEN]) >= at.time_ns:
         return True
     pressed_ns = _pressed_since(row, size)
     if pressed_ns < FOREVER:
@@ -162,13 +166,13 @@ def _settle_suspicion(row: Any) -> None:
 
 @kernel
 def _rebounded(row: Any) -> bool:
-    """Whether the last three points climbed back from the dip, with no meal to explain it."""
+    """Whether the last three tested points climbed back from the dip, with no meal to explain it."""
     surprise = 0.0
-    for age in range(3):
+    for age in range(1, 4):
         surprise += point(row, age).error * point(row, age).steps
-    newest, left = point(row, 0), -LEFT_SHARE * row.jump_size
-    fasting = newest.inputs[2] == 0
-    return bool(fasting and surprise >= left and newest.value >= row.jump_from - left)
+    tested, left = point(row, 1), -LEFT_SHARE * row.jump_size
+    fasting = tested.inputs[2] == 0
+    return bool(fasting and surprise >= max(left, REBOUND_MG_DL) and tested.value >= row.jump_from - left)
 
 
 @kernel

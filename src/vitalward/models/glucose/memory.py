@@ -60,6 +60,7 @@ POINT = np.dtype(
         ("inputs", "f4", INPUTS),
         ("error", "f4"),  # the rate less the model's forecast of it
         ("jump_score", "f4"),
+        ("repeat_evidence", "f4"),
         ("teaches", "i4"),
     ]
 )
@@ -75,6 +76,8 @@ MODEL = np.dtype(
         ("usual_error", "f8"),
         ("enrolled_error", "f8"),
         ("jump_limit", "f8"),
+        ("repeat_limit", "f8"),
+        ("highest_evidence", "f8"),
         ("highest_scores", "f8", KEPT_SCORES),
     ]
 )
@@ -115,6 +118,7 @@ ROW = np.dtype(
         ("until_ns", "i8", FINDINGS),
         ("standing", "i8"),
         ("cleared_ns", "i8"),  # when the verdict last ceased to be manipulated
+        ("unjudged_since_ns", "i8"),
         ("settled_ns", "i8"),
     ],
     align=True,

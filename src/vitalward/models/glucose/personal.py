@@ -41,6 +41,11 @@ MOST_JUMP_LIMIT = 6.0
 JUMP_MARGIN = 1.6
 SCORES_A_WEEK = 4
 
+# The same for a repeat's log-likelihood ratio. A week holds about e^16 comparisons.
+ENROLLING_REPEAT_LIMIT = 30.0
+LEAST_REPEAT_LIMIT = 23.0
+REPEAT_MARGIN = 1.2
+
 # The share of the enrolment time that must have been usable.
 LEAST_COVER = 0.5
 NOISIEST_ERROR = 9.0
@@ -64,6 +69,8 @@ def begin_enrolment(model: Any, setback: Any) -> None:
     model.taught_ns = 0
     model.usual_error = POPULATION_ERROR
     model.jump_limit = ENROLLING_JUMP_LIMIT
+    model.repeat_limit = ENROLLING_REPEAT_LIMIT
+    model.highest_evidence = 0
     for k in range(INPUTS):
         model.weights[k] = POPULATION_WEIGHTS[k]
     for k in range(KEPT_SCORES):
@@ -90,6 +97,7 @@ def learn(model: Any, point: Any) -> None:
     if model.enrolled:
         model.usual_error = min(model.usual_error, MOST_ERROR_GROWTH * model.enrolled_error)
         return
+    model.highest_evidence = max(model.highest_evidence, point.repeat_evidence)
     score = np.float64(point.jump_score)
     for k in range(KEPT_SCORES):
         if score > model.highest_scores[k]:
@@ -130,6 +138,8 @@ def enrol(row: Any, point: Any, enrolment_ns: int) -> None:
     model.enrolled = 1
     model.setback = 0
     model.jump_limit = min(max(limit, LEAST_JUMP_LIMIT), MOST_JUMP_LIMIT)
+    limit = trust * REPEAT_MARGIN * model.highest_evidence + (1 - trust) * ENROLLING_REPEAT_LIMIT
+    model.repeat_limit = min(max(limit, LEAST_REPEAT_LIMIT), ENROLLING_REPEAT_LIMIT)
     model.enrolled_error = model.usual_error
     for k in range(INPUTS):
         model.enrolled_weights[k] = model.weights[k]

@@ -1,7 +1,8 @@
 """The stored form of an enrolled model. Later releases must go on reading every version of it.
 
-Version 1 is little-endian: b"VWGP", the version as uint16, eleven float64 (four weights, the same
-four at enrolment, the usual error, the same at enrolment, the jump limit), then a CRC-32 of it all.
+Version 1 is little-endian: b"VWGP", the version as uint16, twelve float64 (four weights, the same
+four at enrolment, the usual error, the same at enrolment, the jump limit, the repeat limit), then
+a CRC-32 of it all.
 """
 
 import math
@@ -12,11 +13,12 @@ import numpy as np
 
 _MAGIC = b"VWGP"
 _VERSION = 1
-_BODY = struct.Struct("<4sH11d")
+_BODY = struct.Struct("<4sH12d")
+_FIGURES = ("usual_error", "enrolled_error", "jump_limit", "repeat_limit")
 
 
 def pack_profile(model: np.void) -> bytes:
-    figures = (model[field] for field in ("usual_error", "enrolled_error", "jump_limit"))
+    figures = (model[field] for field in _FIGURES)
     return _sealed(
         _BODY.pack(_MAGIC, _VERSION, *model["weights"], *model["enrolled_weights"], *figures)
     )
@@ -31,7 +33,8 @@ def unpack_profile(profile: bytes, model: np.void) -> bool:
     if (magic, version) != (_MAGIC, _VERSION) or not sane:
         return False
     model["weights"], model["enrolled_weights"] = figures[:4], figures[4:8]
-    model["usual_error"], model["enrolled_error"], model["jump_limit"] = figures[8:]
+    for field, figure in zip(_FIGURES, figures[8:], strict=True):
+        model[field] = figure
     model["enrolled"], model["setback"] = 1, 0
     return True
 

@@ -31,8 +31,6 @@ SEARCH_SPAN_NS = 90 * MINUTE
 LEAST_POINTS = 9
 MOST_POINTS = 48
 FORGOTTEN_POINTS = 2 * MILESTONE_POINTS
-# The log-likelihood ratio that is an attack. A week has e^16 comparisons.
-REPEAT_LIMIT = 23.0
 # What rounding alone leaves between two stretches, in (mg/dL)².
 ROUNDING_VARIANCE = 0.1
 # A quiet start adds little to the ratio, so a repeat is dated this many points before its best fit.
@@ -46,7 +44,9 @@ def check_frozen(row: Any) -> None:
     newest = point(row, 0)
     pinned = not PINNED_LOW_MG_DL < newest.value < PINNED_HIGH_MG_DL
     if pinned or newest.value != point(row, 1).value:
-        row.still_since_ns, row.still_ns, row.still_points = row.now_ns, 0, 1
+        # A fast sensor's readings may have stopped moving before this point.
+        row.still_since_ns = max(row.now_ns - STEP_NS, point(row, 1).time_ns) + 1
+        row.still_ns, row.still_points = 0, 1
         if stands(row, FROZEN):
             row.until_ns[FROZEN] = row.now_ns
         return
@@ -63,15 +63,17 @@ def check_repeat(row: Any, distances: NDArray[np.int16]) -> None:
     if row.now_ns - row.searched_ns < SEARCH_EVERY_NS:
         return
     row.searched_ns = row.now_ns
+    limit = row.model.repeat_limit
     evidence, length = _evidence(row, row.lag)
     # To go on is cheaper to prove than to begin, since the lag is known.
-    goes_on = stands(row, REPEATED) and evidence >= REPEAT_LIMIT / 3
+    goes_on = stands(row, REPEATED) and evidence >= limit / 3
     lag = _nearest_lag(row, distances)
     fresh_evidence, fresh_length = _evidence(row, lag)
-    if fresh_evidence > max(evidence, REPEAT_LIMIT if stands(row, REPEATED) else 0.0):
+    if fresh_evidence > max(evidence, limit if stands(row, REPEATED) else 0.0):
         row.lag, evidence, length = lag, fresh_evidence, fresh_length
-    row.repeat_score = evidence / REPEAT_LIMIT
-    if goes_on or evidence >= REPEAT_LIMIT:
+    point(row, 0).repeat_evidence = evidence
+    row.repeat_score = evidence / limit
+    if goes_on or evidence >= limit:
         since_ns = point(row, min(length + MARGIN_POINTS, row.count - 1)).time_ns
         find(row, REPEATED, since_ns, row.now_ns + REPEAT_HOLD_NS)
 

@@ -40,6 +40,7 @@ class GlucoseVetting(StateTable):
             version=1,
             standing=memory.FINDINGS,
             since_ns=FOREVER,
+            unjudged_since_ns=FOREVER,
             settled_ns=NEVER,
             **never,
         )
