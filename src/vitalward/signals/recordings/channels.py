@@ -11,9 +11,9 @@ from vitalward.errors import InputError
 from vitalward.signals.recordings.labels import Label, named_by_user
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions
-from vitalward.signals.recordings.readings import YEARS, impossible
+from vitalward.signals.recordings.readings import IMPOSSIBLE, YEARS, blank_impossible
 from vitalward.signals.recordings.recording import Contents
-from vitalward.signals.recordings.runs import Bridge, Run, Values
+from vitalward.signals.recordings.runs import Mended, Run, Values, bridge
 from vitalward.signals.times import FOREVER, to_ns
 from vitalward.signals.units import convert, unit_size
 
@@ -65,17 +65,18 @@ def add_channels(
             continue
         if name.startswith("ecg") and not verbatim:
             unit = _plausible_ecg_unit(name, unit, axes[0], options, contents.notes)
-        if name == "spo2":
-            contents.notes.say("an spo2 of 0 is read as missing")
         contents.labels[name] = labels[places[0]].text
         contents.runs[name] = []
         for together in zip(*axes, strict=True):
-            read = partial(_converted, name, together, unit, signal.unit)
+            read = partial(_converted, together, unit, signal.unit)
             run = replace(together[0], source=read, offset=0)
-            if signal.form == "waveform" and not verbatim:
-                bridge = Bridge(run)
-                contents.bridges.setdefault(name, []).append(bridge)
-                run = replace(run, source=bridge)
+            if not verbatim:
+                if signal.form == "waveform":
+                    mended = Mended(run, bridge, f"gaps of a few samples in {name} bridged")
+                else:
+                    mended = Mended(run, partial(blank_impossible, name), IMPOSSIBLE.format(name))
+                contents.mended.append(mended)
+                run = replace(run, source=mended)
             contents.runs[name].append(run)
 
 
@@ -106,16 +107,11 @@ def _stated_unit(name: str, label: Label, options: ReadOptions, contents: Conten
     return label.unit or target
 
 
-def _converted(
-    name: str, axes: Sequence[Run], unit: str, target: str, first: int, stop: int
-) -> Values:
+def _converted(axes: Sequence[Run], unit: str, target: str, first: int, stop: int) -> Values:
     values = axes[0].read(first, stop)
     for axis in axes[1:]:
         values = np.hypot(values, axis.read(first, stop))
-    if unit != target:
-        values = convert(values, unit, target)
-    values[impossible(name, values)] = np.nan
-    return values
+    return values if unit == target else convert(values, unit, target)
 
 
 def _plausible_ecg_unit(

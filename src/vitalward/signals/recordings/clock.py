@@ -63,10 +63,13 @@ class Clock:
 
     def to_utc(self, stamps: Stamps, values: Values, signal: str) -> Times:
         """One signal's times, given in the file's order, with the local ones moved to UTC."""
-        if not self._zone or not len(values):
-            return stamps.times_ns
         order = slice(None, None, -1 if np.sign(np.diff(stamps.times_ns)).sum() < 0 else 1)
         written_ns, local, values = stamps.times_ns[order], stamps.local[order], values[order]
+        if not self._zone and signal == "glucose":
+            back = (np.diff(written_ns) > -HOUR) & (np.diff(written_ns) < -HOUR // 2)
+            self._notes.count("times that the clock goes back (--timezone mends it)", back.sum())
+        if not self._zone or not len(values):
+            return stamps.times_ns
         index = pd.DatetimeIndex(written_ns.view("M8[ns]"))
         # A time in the hour that spring leaves out comes from a clock that has not changed yet.
         both = [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.recordings.notes import Notes
-from vitalward.signals.recordings.readings import YEARS, Samples, checked, in_order
+from vitalward.signals.recordings.readings import YEARS, Samples, checked
 from vitalward.signals.times import DAY, MILLISECOND, MINUTE, to_ns
 from vitalward.signals.units import MG_DL_PER_MMOL_L
 
@@ -37,17 +38,13 @@ class Events:
         """The first readable time under `keys`, in ISO 8601 or epoch milliseconds."""
         for key in keys:
             value = item.get(key)
-            try:
-                # Smaller numbers are before 1973 in milliseconds, so they must be seconds.
-                if (count := number(value)) is not None and 1e8 < count < 4e12:
-                    return round(count * (1 if count > 1e11 else 1_000)) * MILLISECOND
-                if (
-                    isinstance(value, str)
-                    and (moment := datetime.fromisoformat(value)).year in YEARS
-                ):
-                    return to_ns(moment.replace(tzinfo=moment.tzinfo or self._zone))
-            except ValueError:
-                continue
+            # Smaller numbers are before 1973 in milliseconds, so they must be seconds.
+            if (count := number(value)) is not None and 1e8 < count < 4e12:
+                return round(count * (1 if count > 1e11 else 1_000)) * MILLISECOND
+            if isinstance(value, str):
+                with suppress(ValueError):
+                    if (moment := datetime.fromisoformat(value)).year in YEARS:
+                        return to_ns(moment.replace(tzinfo=moment.tzinfo or self._zone))
         return None
 
     def add(self, signal: str, time_ns: int, value: float | None) -> bool:
@@ -84,6 +81,5 @@ class Events:
             values = checked(name, signal, values, signal.unit, self.notes)
             kept = ~np.isnan(values) | (name == "basal")
             if kept.any():
-                part = Samples(times_ns[kept], values[kept])
-                samples[name] = in_order(name, signal, [part], self.notes)
+                samples[name] = Samples(times_ns[kept], values[kept])
         return samples

@@ -52,6 +52,5 @@ def _items(document: str) -> Iterator[Item]:
         if isinstance(value, dict):
             lists = [value[key] for key in _WRAPPERS if isinstance(value.get(key), list)]
             value = [item for items in lists for item in items] if lists else [value]
-        yield from (
-            (item for item in value if isinstance(item, dict)) if isinstance(value, list) else ()
-        )
+        if isinstance(value, list):
+            yield from (item for item in value if isinstance(item, dict))

@@ -21,8 +21,9 @@ class Layout(NamedTuple):
     """A table is this layout if it has the headers of `time`, `marks` and one of the `columns`.
 
     `time` is one header, or a date's and a time of day's. `origin` is the header of the wall clock,
-    where `time` counts from some other zero. A translated header is recognised by its `shape`, the
-    places of the columns with a glucose unit, and takes the `english` names by place.
+    where `time` counts from some other zero. A translated header is recognised by its `shape`, and
+    takes the `english` names by place. In a shape, g is a header with a glucose unit, t is one
+    that spells out a time format, and - is any other.
     """
 
     name: str
@@ -30,7 +31,7 @@ class Layout(NamedTuple):
     columns: tuple[Column, ...]
     marks: tuple[str, ...] = ()
     origin: str = ""
-    shape: tuple[int, ...] = ()
+    shape: str = ""
     english: tuple[str, ...] = ()
 
 
@@ -49,7 +50,7 @@ LAYOUTS: tuple[Layout, ...] = (
             ),
             Column("carbs", "carb value", unit="g"),
         ),
-        shape=(7,),
+        shape="-t-----g--.*",
         english=(
             *("", "timestamp", "event type", "event subtype", "", "", ""),
             *("glucose value", "insulin value", "carb value", "", "", ""),
@@ -64,9 +65,9 @@ LAYOUTS: tuple[Layout, ...] = (
             Column("glucose_reference", "strip glucose"),
             Column("bolus", "rapid acting insulin"),
             Column("long_acting", "long acting insulin( value)?"),
-            Column("carbs", "carbohydrates( grams)?(?<!servings)", unit="g"),
+            Column("carbs", "carbohydrates", unit="g"),
         ),
-        shape=(4, 5, 14, 15),
+        shape="----gg(-{8}gg.*)?",
         english=(
             *("", "", "device timestamp", "record type", "historic glucose", "", ""),
             *("rapid acting insulin", "", "carbohydrates", "", "", "long acting insulin", ""),

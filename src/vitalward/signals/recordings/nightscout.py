@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.frames import Readings
 from vitalward.signals.recordings.events import Events, Item, number
 from vitalward.signals.recordings.notes import Notes
-from vitalward.signals.recordings.readings import GLUCOSE_CODE_MG_DL
+from vitalward.signals.recordings.readings import GLUCOSE_CODE_MG_DL, in_order
 from vitalward.signals.times import MINUTE
 
 
@@ -16,9 +17,12 @@ def nightscout_readings(
 
     It never raises for an item: what it skips is counted in `notes`.
     """
-    events = Events(Notes() if notes is None else notes)
+    events = Events(notes or Notes())
     add_nightscout(items, events)
-    return [Readings(patient, name, *samples) for name, samples in events.samples().items()]
+    return [
+        Readings(patient, name, *in_order(name, BUILT_IN[name], samples, events.notes))
+        for name, samples in events.samples().items()
+    ]
 
 
 def add_nightscout(items: Iterable[object], events: Events) -> None:

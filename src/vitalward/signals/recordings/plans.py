@@ -45,7 +45,8 @@ class Plan:
     """Without `time` columns, rows are samples at `rate_hz`.
 
     `start` is the text of the first row's time, where the times count from some other zero.
-    `rate_place` is the column of each row's rate, and marks one of our own exports.
+    `rate_place` is the column of each row's rate. `overflow` is a place that must hold no number.
+    A `verbatim` table is our own export, whose values and gaps are read as they are.
     """
 
     format: str
@@ -56,6 +57,7 @@ class Plan:
     rate_hz: float | None = None
     start: str = ""
     rate_place: int | None = None
+    overflow: int | None = None
     verbatim: bool = False
     unused: list[str] = field(default_factory=list)
 
@@ -97,10 +99,10 @@ def _vendor(
     names = [label.name for label in labels]
     needed = [*layout.time, *layout.marks, *filter(None, [layout.origin])]
     if any(_place(pattern, names) is None for pattern in needed):
-        shape = tuple(i for i, label in enumerate(labels) if label.unit in ("mg/dL", "mmol/L"))
-        if not layout.shape or shape != layout.shape or len(names) < len(layout.english):
+        shape = "".join(map(_letter, labels))
+        if options.time_column or not re.fullmatch(layout.shape, shape):
             return None
-        names = list(layout.english)
+        names = list(layout.english[: len(labels)])
     named = named_by_user(labels, options)
     sources = [Source(name, places[0], labels[places[0]].unit) for name, places in named.items()]
     for column in layout.columns:
@@ -115,6 +117,10 @@ def _vendor(
     if layout.origin and (origin := _place(layout.origin, names)) is not None:
         plan.start = _first_row(table, header)[origin]
     return plan if sources else None
+
+
+def _letter(label: Label) -> str:
+    return "g" if label.unit in ("mg/dL", "mmol/L") else "t" if ":mm:ss" in label.text else "-"
 
 
 def _one_signal(
@@ -139,9 +145,9 @@ def _apple_watch(table: Table) -> Plan | None:
     """Rows of names and values, in the phone's language, then one sample a line."""
     samples = (i for i, line in enumerate(table.lines) if re.match(r'"?[−-]?\d', line))
     facts = "".join(table.lines[: (line := next(samples, 0))])
-    rate = re.search(r'(?im)[,;\t]"?(\d+(?:[.,]\d+)?)\s?(?:hertz|hercios|hz)\W*$', facts)
+    rate = re.search(r'(?m)[,;\t]"?(\d{3}(?:[.,]\d+)?)\s?[^\W\d]+\W*$', facts)
     start = re.search(r"\d{4}-\d\d-\d\d \d?\d:\d\d:\d\d(?:\s[AP]M)? [+-]\d{4}", facts)
-    if not (rate and start and re.search(r'(?m)[,;\t]"?\S{1,2}V\W*$', facts)):
+    if not (rate and start and re.fullmatch(r'"?[−-]?\d+([.,]\d+)?\W*', table.lines[line])):
         return None
     # The samples have a decimal comma in some languages, though the rows above use commas too.
     header = Header("\t" if "\t" in facts else ";", line, [""])
@@ -197,18 +203,22 @@ def _any_table(header: Header, table: Table, options: ReadOptions) -> Plan:
     sources = [Source(name, i, labels[i].unit) for name, places in chosen.items() for i in places]
     sampled = [options.catalogue[source.signal].form == "waveform" for source in sources]
     unitless = [s for s in sources if options.catalogue[s.signal].unit == "mg/dL" and not s.unit]
-    if (
-        not sources
-        or not (time or (options.rate_hz and any(sampled)))
-        or any(source.signal not in options.units for source in unitless)
-    ):
+    rate_hz = options.rate_hz or (None if time else _stated_rate_hz(table, header))
+    rate_hz = rate_hz if any(sampled) else None
+    if not sources or not (time or rate_hz) or {s.signal for s in unitless} - options.units.keys():
         raise InputError(_refusal(table, header, labels, time, chosen, options))
-    plan = Plan("table", header, labels, time, sources)
-    if options.rate_hz and any(sampled):
-        plan.rate_hz = options.rate_hz
+    plan = Plan("table", header, labels, time, sources, rate_hz)
+    if header.delimiter == ",":
+        plan.overflow = len(labels)
     used = {*time, *(source.place for source in sources)}
     plan.unused = [label.text for i, label in enumerate(labels) if label.text and i not in used]
     return plan
+
+
+def _stated_rate_hz(table: Table, header: Header) -> float | None:
+    titles = "".join(table.lines[: header.line])
+    match = re.search(r"(?i)\b(sampl\w+[ _](rate|freq\w*)|fs)(\W+hz)?\W+(\d+(\.\d+)?)", titles)
+    return float(match[4]) if match else None
 
 
 def _time_places(labels: list[Label], first_row: list[str], options: ReadOptions) -> list[int]:
@@ -261,6 +271,6 @@ def _refusal(
             causes += [] if name in options.units else [f"what unit {name} is in"]
     command = shlex.join(["vitalward", "inspect", str(table.path), *words])
     return (
-        f"it does not say {', or '.join(causes or ['what its columns are'])}. "
-        f"Its columns are {', '.join(map(repr, names[:30]))}. Check this guess and try:\n  {command}"
+        f"it does not say {', or '.join(causes or ['what its columns are'])}. Its columns are "
+        f"{', '.join(map(repr, names[:30]))}. Check this guess and try:\n  {command}"
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import Signal
@@ -31,18 +32,26 @@ _MOST = {"bolus": 200, "long_acting": 500, "basal": 50, "carbs": 1_000, "spo2": 
 # Devices write 0 for these when they have no reading.
 _NEVER_ZERO = ("glucose", "glucose_reference", "spo2")
 
+IMPOSSIBLE = "impossible {} values read as missing"
+
 
 class Samples(NamedTuple):
     times_ns: Times
     values: Values
 
 
-def impossible(name: str, values: Values) -> np.typing.NDArray[np.bool_]:
-    """Which values, in the signal's own unit, cannot be measurements."""
+def joined(parts: Sequence[Samples]) -> Samples:
+    return Samples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def blank_impossible(name: str, values: Values) -> NDArray[np.intp]:
+    """Put NaN for the values, in the signal's own unit, that cannot be measurements. Say where."""
     if name not in _MOST and name not in _NEVER_ZERO:
-        return np.zeros(len(values), bool)
+        return np.empty(0, np.intp)
     too_low = values <= 0 if name in _NEVER_ZERO else values < 0
-    return (too_low | (values > _MOST.get(name, np.inf))) & np.isfinite(values)
+    places = np.flatnonzero((too_low | (values > _MOST.get(name, np.inf))) & np.isfinite(values))
+    values[places] = np.nan
+    return places
 
 
 def check_glucose_unit(name: str, values: Values, unit: str) -> None:
@@ -65,9 +74,7 @@ def check_glucose_unit(name: str, values: Values, unit: str) -> None:
 def checked(name: str, signal: Signal, values: Values, unit: str, notes: Notes) -> Values:
     """Values in the signal's own unit, with NaN for those that cannot be measurements."""
     values = convert(values, unit, signal.unit)
-    wrong = impossible(name, values)
-    notes.count(f"impossible {name} values read as missing", wrong.sum())
-    values[wrong] = np.nan
+    notes.count(IMPOSSIBLE.format(name), len(blank_impossible(name, values)))
     if name in ("glucose", "glucose_reference"):
         numbers = values[np.isfinite(values)]
         coded = np.isfinite(values) & (values <= GLUCOSE_CODE_MG_DL)
@@ -79,21 +86,21 @@ def checked(name: str, signal: Signal, values: Values, unit: str, notes: Notes) 
     return values
 
 
-def in_order(name: str, signal: Signal, parts: Sequence[Samples], notes: Notes) -> Samples:
+def in_order(name: str, signal: Signal, samples: Samples, notes: Notes) -> Samples:
     """The samples in time order with each time once.
 
     Repeats count once. Different amounts at one time add up. Of different readings at one time the
     lowest stays, so that no low is lost.
     """
-    times_ns = np.concatenate([part.times_ns for part in parts])
-    values = np.concatenate([part.values for part in parts])
+    times_ns, values = samples
     if (np.diff(times_ns) > 0).all():
         return Samples(times_ns, values)
     order = np.lexsort((values, times_ns))
     times_ns, values = times_ns[order], values[order]
     repeat = (np.diff(times_ns) == 0) & ((values[1:] == values[:-1]) | np.isnan(values[1:]))
     notes.count(f"repeats of {name} counted once", repeat.sum())
-    times_ns, values = times_ns[np.r_[True, ~repeat]], values[np.r_[True, ~repeat]]
+    kept = np.r_[True, ~repeat]
+    times_ns, values = times_ns[kept], values[kept]
     firsts = np.flatnonzero(np.r_[True, np.diff(times_ns) > 0])
     if signal.form == "event":
         return Samples(times_ns[firsts], np.add.reduceat(values, firsts))

@@ -11,8 +11,8 @@ from vitalward.errors import InputError
 from vitalward.signals.catalogue import Catalogue
 from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.recordings.notes import Notes
-from vitalward.signals.recordings.readings import Samples, in_order
-from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Bridge, Run, without_overlaps
+from vitalward.signals.recordings.readings import Samples, in_order, joined
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Mended, Run, without_overlaps
 from vitalward.signals.times import FOREVER, SECOND
 
 
@@ -28,7 +28,7 @@ class SignalInfo(NamedTuple):
 class Contents:
     """What a reader found in one file, by signal, in each signal's own unit.
 
-    `named` holds the signals that were found where the user said.
+    `readings` are in any order. `named` holds the signals that were found where the user said.
     """
 
     format: str
@@ -37,7 +37,7 @@ class Contents:
     named: set[str] = field(default_factory=set)
     runs: dict[str, list[Run]] = field(default_factory=dict)
     readings: dict[str, Samples] = field(default_factory=dict)
-    bridges: dict[str, list[Bridge]] = field(default_factory=dict)
+    mended: list[Mended] = field(default_factory=list)
 
 
 class Recording:
@@ -67,16 +67,14 @@ class Recording:
 
     @property
     def notes(self) -> list[str]:
-        """What was skipped, converted or flagged. Bridged gaps are counted as they are read."""
+        """What was skipped, converted or flagged. Mended samples count as they are read."""
         notes = []
         for path, file in self._files.items():
-            bridged = Notes()
-            for name, bridges in file.bridges.items():
-                bridged.count(
-                    f"gaps of a few samples in {name} bridged", sum(b.gaps for b in bridges)
-                )
+            late = Notes()
+            for mended in file.mended:
+                late.count(mended.what, mended.count)
             prefix = f"{path}: " if len(self._files) > 1 else ""
-            notes += [prefix + note for note in (*file.notes, *bridged)]
+            notes += [prefix + note for note in (*file.notes, *late)]
         return [*notes, *self._merge_notes]
 
     def frames(self, span_ns: int | None = None) -> Iterator[list[Frame]]:
@@ -99,9 +97,8 @@ class Recording:
         """One whole signal in memory, as `times_ns` and `values`. NaN is a missing sample."""
         if signal not in self.signals:
             raise InputError(f"the recording has no {signal}: it has {', '.join(self.signals)}")
-        frames = list(self._cut(signal, self.start_ns, self.end_ns))
-        times_ns = np.concatenate([frame.times_ns for frame in frames])
-        return Samples(times_ns, np.concatenate([frame.values for frame in frames]))
+        frames = self._cut(signal, self.start_ns, self.end_ns)
+        return joined([Samples(frame.times_ns, frame.values) for frame in frames])
 
     def _merge(self, name: str, files: Sequence[Contents]) -> None:
         signal = self._catalogue[name]
@@ -111,7 +108,7 @@ class Recording:
             for run in runs:
                 frame = Waveform("", name, run.start_ns, run.rate_hz, run.read(0, run.count))
                 parts.append(Samples(frame.times_ns, frame.values))
-            self._readings[name] = in_order(name, signal, parts, self._merge_notes)
+            self._readings[name] = in_order(name, signal, joined(parts), self._merge_notes)
         else:
             if len(files) > 1:
                 runs, repeats = without_overlaps(runs)

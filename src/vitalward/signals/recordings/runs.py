@@ -88,30 +88,36 @@ def without_overlaps(runs: Iterable[Run]) -> tuple[list[Run], int]:
     return kept, repeats
 
 
-class Bridge:
-    """Reads a run with its gaps of a few samples filled by straight lines, and counts them."""
+class Mended:
+    """Reads a run through `mend`, which repairs values in place and says where. It counts once."""
 
-    def __init__(self, run: Run) -> None:
-        self.gaps = 0
+    def __init__(self, run: Run, mend: Callable[[Values], NDArray[np.intp]], what: str) -> None:
+        self.what = what
+        self.count = 0
         self._run = run
+        self._mend = mend
         self._counted_to = 0
 
     def __call__(self, first: int, stop: int) -> Values:
         # The margin makes the result the same wherever the run is cut.
-        before = min(first, MAX_BRIDGED_SAMPLES + 1)
-        values = self._run.read(
-            first - before, min(stop + MAX_BRIDGED_SAMPLES + 1, self._run.count)
-        )
-        missing = np.isnan(values)
-        if missing.any():
-            edges = np.flatnonzero(np.diff(missing, prepend=False, append=False))
-            starts, stops = edges[::2], edges[1::2]
-            short = (stops - starts <= MAX_BRIDGED_SAMPLES) & (starts > 0) & (stops < len(values))
-            holes = np.flatnonzero(missing)[np.repeat(short, stops - starts)]
-            if len(holes):
-                known = np.flatnonzero(~missing)
-                values[holes] = np.interp(holes, known, values[known])
-            at = starts[short] + first - before
-            self.gaps += int(((at >= max(first, self._counted_to)) & (at < stop)).sum())
+        margin = MAX_BRIDGED_SAMPLES + 1
+        start = max(first - margin, 0)
+        values = self._run.read(start, min(stop + margin, self._run.count))
+        places = self._mend(values) + start
+        self.count += int(((places >= max(first, self._counted_to)) & (places < stop)).sum())
         self._counted_to = max(self._counted_to, stop)
-        return values[before : before + stop - first]
+        return values[first - start : stop - start]
+
+
+def bridge(values: Values) -> NDArray[np.intp]:
+    """Fill the gaps of a few samples with straight lines, and give the start of each."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return np.empty(0, np.intp)
+    edges = np.flatnonzero(np.diff(missing, prepend=False, append=False))
+    starts, stops = edges[::2], edges[1::2]
+    short = (stops - starts <= MAX_BRIDGED_SAMPLES) & (starts > 0) & (stops < len(values))
+    if short.any():
+        holes, known = np.flatnonzero(missing)[np.repeat(short, stops - starts)], ~missing
+        values[holes] = np.interp(holes, np.flatnonzero(known), values[known])
+    return starts[short]

@@ -45,7 +45,7 @@ class Sampler:
         self._stated = False
 
     def add(self, times_ns: Times, columns: Mapping[int, Values], rates_hz: Values | None) -> None:
-        """Add rows. With `rates_hz`, each row's rate is known and the rows are taken as they are."""
+        """Add rows. With `rates_hz`, each row's own rate, no missing row is put in."""
         if not len(times_ns):
             return
         self._stated = rates_hz is not None

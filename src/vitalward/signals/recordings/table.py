@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 
 from vitalward.errors import InputError
 from vitalward.signals.frames import ABOVE_RANGE, BELOW_RANGE
+from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.runs import Values
 from vitalward.signals.recordings.text import Text
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
+
+_LONGEST_LINE = 1_000_000
 
 _LOW = re.compile(r"low?|<.*\d|niedrig|bas(se|so)?|bajo|baixo|laag|l[åa][gv]t?|matala|niski")
 _HIGH = re.compile(r"hi(gh)?|>.*\d|hoch|[ée]lev[ée]e?|haute?|alto|hoog|h[öø][gjy]t?|korkea|wysoki")
@@ -34,7 +37,8 @@ class Header(NamedTuple):
 
 
 class Table:
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, notes: Notes) -> None:
+        self.notes = notes
         self.text = text
         self.path = text.path
         self.lines = text.lines
@@ -50,26 +54,28 @@ class Table:
         return [Header(delimiter, i + 1, [c.strip() for c in row]) for i, row in enumerate(rows)]
 
     def rows(
-        self, header: Header, places: Iterable[int], chunk_rows: int | None
+        self, header: Header, places: Iterable[int], chunk_rows: int | None, *, untimed: bool
     ) -> Iterator[pd.DataFrame]:
-        """The columns at `places`, indexed by line number: in chunks, or else whole and as text."""
+        """The columns at `places`, indexed by line number: in chunks, or else whole and as text.
+
+        The place after the header's last holds what overflows it. Where rows are `untimed`, each
+        is a sample, so blank lines are left out.
+        """
         delimiter = header.delimiter
         comma = delimiter != "," and re.search(r"\d,\d", "".join(self.lines[header.line :]))
         with self.text.open() as text:
             for _ in islice(text, header.line):
                 pass
-            # A header of our own fixes the width, however ragged the rows are.
-            names = delimiter.join(map(str, range(len(header.cells)))) + "\n"
             try:
                 with pd.read_csv(  # type: ignore[call-overload]
-                    _Prefixed(names, text),
+                    _Body(text, header, self.notes),
                     sep=delimiter,
                     usecols=sorted(set(places)),
                     index_col=False,
                     dtype=None if chunk_rows else object,
                     decimal="," if comma else ".",
                     skipinitialspace=True,
-                    skip_blank_lines=False,
+                    skip_blank_lines=untimed,
                     low_memory=False,
                     iterator=True,
                     chunksize=chunk_rows,
@@ -78,16 +84,30 @@ class Table:
                         chunk.index += header.line + 1
                         yield chunk.rename(columns=int)
             except pd.errors.ParserError:
-                raise InputError("a quoted cell never ends: it may be cut short") from None
+                raise InputError("a quoted cell never ends: close it, or export again") from None
 
 
-class _Prefixed(io.TextIOBase):
-    def __init__(self, prefix: str, text: TextIO) -> None:
-        self._prefix, self._text = prefix, text
+class _Body(io.TextIOBase):
+    """A table's rows under a header of numbers, which fixes the width however ragged they are."""
+
+    def __init__(self, text: TextIO, header: Header, notes: Notes) -> None:
+        self._text, self._delimiter, self._notes = text, header.delimiter, notes
+        self._header = header.delimiter.join(map(str, range(len(header.cells) + 1))) + "\n"
 
     def read(self, size: int | None = -1, /) -> str:
-        prefix, self._prefix = self._prefix, ""
-        return prefix + self._text.read(size or -1)
+        header, self._header = self._header, ""
+        lines = self._text.read(size or -1) + self._text.readline(_LONGEST_LINE)
+        if lines and not lines.endswith("\n"):
+            above, _, last = lines.rpartition("\n")
+            if len(last) >= _LONGEST_LINE:
+                raise InputError("a line is over a million characters long: save it as a table")
+            width = above.rpartition("\n")[2].count(self._delimiter)
+            if last.count('"') % 2 or (last.strip() and last.count(self._delimiter) < width):
+                # What is left of "153" may be "15".
+                self._notes.say("the last line is cut short: its last cell is skipped")
+                cut = last.rindex('"') if last.count('"') % 2 else last.rfind(self._delimiter) + 1
+                lines = f"{above}\n{last[:cut]}"
+        return header + lines
 
 
 def distinct(column: "pd.Series[str]") -> tuple[NDArray[np.intp], list[str]]:

@@ -10,9 +10,10 @@ from vitalward.errors import InputError
 from vitalward.signals.recordings.channels import add_channels
 from vitalward.signals.recordings.clock import Clock, Stamps
 from vitalward.signals.recordings.labels import named_by_user
+from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions, check_rate
 from vitalward.signals.recordings.plans import Plan, Source, plan_for
-from vitalward.signals.recordings.readings import Samples, check_glucose_unit, checked, in_order
+from vitalward.signals.recordings.readings import Samples, check_glucose_unit, checked, joined
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import Values
 from vitalward.signals.recordings.sampling import Sampler
@@ -28,15 +29,16 @@ _LEAST_ECG_RATE_HZ = 20
 
 
 def read_table(text: Text, options: ReadOptions) -> Contents:
-    table = Table(text)
+    table = Table(text, Notes())
     return _Reader(table, plan_for(table, options), options).read()
 
 
 class _Reader:
     def __init__(self, table: Table, plan: Plan, options: ReadOptions) -> None:
         self.table, self.plan, self.options = table, plan, options
-        self.contents = Contents(plan.format, named=set(named_by_user(plan.labels, options)))
-        self.notes = self.contents.notes
+        self.notes = table.notes
+        self.contents = Contents(plan.format, self.notes)
+        self.contents.named.update(named_by_user(plan.labels, options))
         self.sampled = [s for s in plan.sources if options.catalogue[s.signal].form == "waveform"]
         self.parts: dict[Source, list[Samples]] = {
             source: [] for source in plan.sources if source not in self.sampled
@@ -54,8 +56,11 @@ class _Reader:
         places = [*plan.time, *(source.place for source in plan.sources)]
         places += [source.when[0] for source in plan.sources if source.when]
         places += [] if plan.rate_place is None else [plan.rate_place]
-        for chunk in self.table.rows(plan.header, places, CHUNK_ROWS if self.sampled else None):
-            self._add(chunk)
+        places += [] if plan.overflow is None else [plan.overflow]
+        chunk_rows = CHUNK_ROWS if self.sampled else None
+        for chunk in self.table.rows(plan.header, places, chunk_rows, untimed=bool(plan.rate_hz)):
+            if len(chunk):
+                self._add(chunk)
         if plan.unused:
             unused = ", ".join(map(repr, plan.unused[:30]))
             self.notes.say(f"columns not read (--column SIGNAL=LABEL reads one): {unused}")
@@ -64,22 +69,22 @@ class _Reader:
         return self.contents
 
     def _add(self, chunk: pd.DataFrame) -> None:
-        filled = chunk.notna().to_numpy().any(axis=1)
-        if not filled.any():
-            return
-        columns = {source: self._values(chunk, source) for source in self.plan.sources}
-        valued = np.any([~np.isnan(values) for values in columns.values()], axis=0)
-        stamps = self._stamps(chunk, filled)
+        if self.plan.overflow is not None:
+            self._check_width(chunk[self.plan.overflow])
+        stamps = self._stamps(chunk)
         timed = stamps.times_ns != NEVER
-        untimed = valued & ~timed
-        if untimed.sum() > (valued & timed).sum():
+        columns = {source: self._values(chunk, source, timed) for source in self.plan.sources}
+        valued = np.any([~np.isnan(values) for values in columns.values()], axis=0)
+        if (untimed := valued & ~timed).sum() > max((valued & timed).sum(), self.rows):
             raise InputError(
                 f"line {chunk.index[untimed][0]}: the time cannot be read: write times like "
                 "2024-01-31 23:59:00, or name their column with --time-column"
             )
+        self.rows += int(timed.sum())
         self._count("rows skipped because the time cannot be read", untimed, chunk)
         if not self.sampled and not self.plan.verbatim:
-            self._count("rows skipped because they hold no reading or dose", timed & ~valued, chunk)
+            idle = chunk.notna().to_numpy().any(axis=1) & ~valued
+            self._count("rows skipped because they hold no reading or dose", idle, chunk)
         for source, parts in self.parts.items():
             kept = timed if self.plan.verbatim else timed & ~np.isnan(columns[source])
             values = columns[source][kept]
@@ -91,11 +96,18 @@ class _Reader:
             times_ns = self.clock.to_utc(own, np.zeros(timed.sum()), "")
             self.sampler.add(times_ns, samples, self._rates_hz(chunk, timed))
 
+    def _check_width(self, overflow: "pd.Series[str]") -> None:
+        if len(lines := overflow.index[np.isfinite(numbers(overflow)[0])]):
+            raise InputError(
+                f"line {lines[0]}: it has more numbers than the header has columns: "
+                "write decimals with a point, or separate the columns with semicolons"
+            )
+
     def _count(self, what: str, rows: NDArray[np.bool_], chunk: pd.DataFrame) -> None:
         if rows.any():
             self.notes.count(what, rows.sum(), chunk.index[rows.argmax()])
 
-    def _values(self, chunk: pd.DataFrame, source: Source) -> Values:
+    def _values(self, chunk: pd.DataFrame, source: Source, timed: NDArray[np.bool_]) -> Values:
         values, unreadable = numbers(chunk[source.place], source.inside)
         if self.options.catalogue[source.signal].unit != "mg/dL":
             unreadable |= np.isinf(values)
@@ -105,24 +117,14 @@ class _Reader:
             wanted = np.array([bool(re.fullmatch(source.when[1], cell)) for cell in cells])[codes]
             values[~wanted] = np.nan
             unreadable &= wanted
-        if unreadable.any():
-            # Each section of a file repeats the header, and is titled above it.
-            codes, cells = distinct(chunk[source.place])
-            header = self.plan.header.cells[source.place].casefold()
-            unreadable &= np.array([cell != header for cell in cells])[codes]
-        self._count(
-            f"{source.signal} cells skipped because they are not numbers", unreadable, chunk
-        )
+        what = f"{source.signal} cells skipped because they are not numbers"
+        self._count(what, unreadable & timed, chunk)
         return values
 
-    def _stamps(self, chunk: pd.DataFrame, filled: NDArray[np.bool_]) -> Stamps:
-        plan = self.plan
-        if plan.rate_hz:
-            # With one column, an empty line may be a missing sample or nothing: it is skipped.
-            index = self.rows + np.cumsum(filled) - 1
-            self.rows += int(filled.sum())
-            times_ns = np.rint(index * (SECOND / check_rate(plan.rate_hz))).astype(np.int64)
-            stamps = Stamps(np.where(filled, times_ns, NEVER), np.zeros(len(chunk), bool))
+    def _stamps(self, chunk: pd.DataFrame) -> Stamps:
+        if rate_hz := self.plan.rate_hz:
+            offsets_ns = (self.rows + np.arange(len(chunk))) * (SECOND / check_rate(rate_hz))
+            stamps = Stamps(np.rint(offsets_ns).astype(np.int64), np.zeros(len(chunk), bool))
         else:
             stamps = self._written(chunk)
         known = stamps.times_ns != NEVER
@@ -170,7 +172,7 @@ class _Reader:
             name, signal = source.signal, self.options.catalogue[source.signal]
             if not sum(len(part.values) for part in parts):
                 continue
-            times_ns, values = map(np.concatenate, zip(*parts, strict=True))
+            times_ns, values = joined(parts)
             unit = self.options.units.get(name) or source.unit
             if not unit and signal.unit == "mg/dL":
                 raise InputError(f"{name} has no unit: add --unit {name}=mg/dL or {name}=mmol/L")
@@ -188,9 +190,7 @@ class _Reader:
             if len(values[kept]):
                 found.setdefault(name, []).append(Samples(times_ns[kept], values[kept]))
                 self.contents.labels.setdefault(name, self.plan.labels[source.place].text)
-        for name, parts in found.items():
-            signal = self.options.catalogue[name]
-            self.contents.readings[name] = in_order(name, signal, parts, self.notes)
+        self.contents.readings = {name: joined(parts) for name, parts in found.items()}
 
     def _finish_waveforms(self) -> None:
         if not (runs := self.sampler.runs()):

@@ -46,13 +46,11 @@ def _add(item: Item, time_ns: int, events: Events) -> bool:
             return events.add("long_acting" if slow else "bolus", time_ns, dose)
         case "basal":
             rate = 0 if item.get("deliveryType") == "suspend" else number(item.get("rate"))
-            return events.add_basal(
-                time_ns, rate, (number(item.get("duration")) or 0) * MILLISECOND
-            )
+            duration_ms = number(item.get("duration")) or 0
+            return events.add_basal(time_ns, rate, duration_ms * MILLISECOND)
         case "wizard" if item.get("carbUnits") != "exchanges":
             return events.add("carbs", time_ns, number(item.get("carbInput")))
         case "food":
-            return events.add(
-                "carbs", time_ns, number(_at(item, "nutrition", "carbohydrate", "net"))
-            )
+            grams = number(_at(item, "nutrition", "carbohydrate", "net"))
+            return events.add("carbs", time_ns, grams)
     return False
