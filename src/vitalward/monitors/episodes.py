@@ -182,14 +182,21 @@ class Episodes:
         for slot, time_ns, index in _transitions(
             self._table.rows, *decisions, slots, times_ns, clears, has_clear, now_ns
         ):
-            if index == _RESOLVED:
-                if slot in self._lowered and not self._vouched(slot, time_ns, False, now_ns):
-                    self._escalate(slot)
-                self._lowered.discard(slot)
-                alert = self.open.pop(slot)
-                self._changed[alert.id] = alert.resolved_at(time_ns)
-            else:
-                self._raise(slot, decided, index, now_ns)
+            try:
+                if index == _RESOLVED:
+                    self._resolve(slot, time_ns, now_ns)
+                else:
+                    self._raise(slot, decided, index, now_ns)
+            except Exception:  # The patient's next violation tries again.
+                self._failures[self.rule.name] += 1
+                self._table.rows["is_open"][slot] = slot in self.open
+
+    def _resolve(self, slot: int, time_ns: int, now_ns: int) -> None:
+        if slot in self._lowered and not self._vouched(slot, time_ns, False, now_ns):
+            self._escalate(slot)
+        self._lowered.discard(slot)
+        alert = self.open.pop(slot)
+        self._changed[alert.id] = alert.resolved_at(time_ns)
 
     def _raise(self, slot: int, decided: Decisions, index: int, now_ns: int) -> None:
         rule, parts = self.rule, decided.explain(index)

@@ -56,8 +56,8 @@ class _Test(msgspec.Struct):
 
 
 class _TestFile(msgspec.Struct):
-    version: Literal[1]
     tests: list[_Test]
+    version: Literal[1] = 1
     rule_files: list[Path] = []
     shipped: bool = True
 
