@@ -185,6 +185,6 @@ def _integrate(x: Values, p: Physiology, steady: Triple, inputs: Triple, trace: 
                 change[i] += weight * slope[i] / 6
                 probe[i] = x[i] + reach * slope[i]
         for i in range(_FLOWING):
-            x[i] += change[i]
-        x[GP], x[GT] = max(x[GP], 0.0), max(x[GT], 0.0)
+            # Only insulin's action, a departure from the fasting level, can be negative.
+            x[i] = x[i] + change[i] if i == X else max(x[i] + change[i], 0.0)
         trace[minute] = x[GS] / p.vg

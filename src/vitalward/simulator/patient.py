@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,6 +26,8 @@ _HEART, _DIABETES, _DONOR = range(3)
 _LONGEST_ATTACK_NS = {"ecg": HOUR, "ppg": HOUR, "glucose": 7 * DAY}
 _EARLIEST_CARDIAC_ATTACK_NS = 30 * SECOND
 _AFTER_ATTACK_NS = 5 * SECOND
+# An hour more for glucose, because its history counts from the last reading before the attack.
+_RECORDED_NS = {_HEART: cardiac.HISTORY_S * SECOND, _DIABETES: glucose.HISTORY_NS + HOUR}
 
 
 class VirtualPatient:
@@ -56,11 +57,12 @@ class VirtualPatient:
         if not SECOND <= glucose_interval_ns <= HOUR:
             raise InputError("the interval between glucose readings must be from 1s to 1h")
         for event in script:
-            _check(event, signals, history_ns)
-        self.patient, self._signals, self._seed = patient, frozenset(signals), seed
-        self._start_ns = start_ns
-        self._plot = _plot(attack, start_ns, self._signals) if attack else None
-        made = self._signals.union(attack_kind(attack.kind).also_reads if attack else ())
+            _check_event(event, signals, history_ns)
+        if attack:
+            _check_attack(attack, signals)
+        self.patient, self.seed, self.signals = patient, seed, frozenset(signals)
+        self._start_ns, self._attack = start_ns, attack
+        made = self.signals.union(attack_kind(attack.kind).also_reads if attack else ())
         self._queues: dict[int, _Queue] = {}
         if made.intersection(heart.RATES_HZ):
             self._queues[_HEART] = _Queue(Heart(patient, (seed, _HEART), start_ns, made, script))
@@ -81,27 +83,30 @@ class VirtualPatient:
         """Every sample before `until_ns` that has not been returned yet, in a frame a signal."""
         self._attack_if_due(until_ns)
         frames = (frame for queue in self._queues.values() for frame in queue.take(until_ns))
-        return [frame for frame in frames if frame.signal in self._signals]
+        return [frame for frame in frames if frame.signal in self.signals]
 
     def _attack_if_due(self, until_ns: int) -> None:
         """Before the past that the attacker records is handed out, run ahead and forge."""
-        if not (plot := self._plot) or until_ns < plot.recording_from_ns:
+        if not (attack := self._attack):
             return
-        self._plot = None
-        kind = attack_kind(plot.kind)
-        queue = self._queues[_DIABETES if kind.signal == "glucose" else _HEART]
-        queue.fill(plot.start_ns + plot.duration_ns + _AFTER_ATTACK_NS)
-        queue.waiting[kind.signal] = forge(
-            kind,
+        start_ns, duration_ns = self._start_ns + attack.at_ns, attack.end_ns - attack.at_ns
+        part = _DIABETES if attack.signal == "glucose" else _HEART
+        if until_ns < start_ns - _RECORDED_NS[part]:
+            return
+        queue, needs_donor = self._queues[part], attack_kind(attack.kind).needs_donor
+        queue.fill(start_ns + duration_ns + _AFTER_ATTACK_NS)
+        queue.waiting[attack.signal] = forge(
+            attack.kind,
             queue.waiting,
-            start_ns=plot.start_ns,
-            duration_ns=plot.duration_ns,
-            donor=self._donor(kind.signal, plot.duration_ns) if kind.needs_donor else None,
-            seed=self._seed,
+            start_ns=start_ns,
+            duration_ns=duration_ns,
+            donor=self._donor(attack.signal, duration_ns) if needs_donor else None,
+            seed=self.seed,
         )
+        self._attack = None
 
     def _donor(self, signal: str, duration_ns: int) -> dict[str, Frame]:
-        seed, start_ns = (self._seed, _DONOR), self._start_ns
+        seed, start_ns = (self.seed, _DONOR), self._start_ns
         if signal == "glucose":
             queue, spare_ns = _Queue(Diabetes("donor", seed, start_ns)), 3 * DAY
         else:
@@ -110,7 +115,7 @@ class VirtualPatient:
         return queue.waiting
 
 
-def _check(event: Event, signals: Collection[str], history_ns: int) -> None:
+def _check_event(event: Event, signals: Collection[str], history_ns: int) -> None:
     """Refuse an event that nobody would see."""
     shown_by = {
         "low": ("glucose",),
@@ -124,29 +129,14 @@ def _check(event: Event, signals: Collection[str], history_ns: int) -> None:
         raise InputError(f"the {event.kind} is before the patient's start: script it later")
 
 
-@dataclass(frozen=True)
-class _Plot:
-    kind: str
-    recording_from_ns: int
-    start_ns: int
-    duration_ns: int
-
-
-def _plot(attack: Attack, start_ns: int, signals: Collection[str]) -> _Plot:
-    kind = attack_kind(attack.kind)
-    duration_ns = kind.usual_duration_ns if attack.duration_ns is None else attack.duration_ns
-    if kind.signal not in signals:
-        raise InputError(f"{attack.kind} forges {kind.signal}: add it to the signals")
-    if not 0 < duration_ns <= (longest_ns := _LONGEST_ATTACK_NS[kind.signal]):
-        raise InputError(
-            f"{attack.kind} must last over 0 s and at most {format_duration(longest_ns)}"
-        )
-    if kind.signal != "glucose" and attack.at_ns < _EARLIEST_CARDIAC_ATTACK_NS:
+def _check_attack(attack: Attack, signals: Collection[str]) -> None:
+    if attack.signal not in signals:
+        raise InputError(f"{attack.kind} forges {attack.signal}: add it to the signals")
+    if not 0 < attack.end_ns - attack.at_ns <= (longest_ns := _LONGEST_ATTACK_NS[attack.signal]):
+        longest = format_duration(longest_ns)
+        raise InputError(f"{attack.kind} must last over 0 s and at most {longest}")
+    if attack.signal != "glucose" and attack.at_ns < _EARLIEST_CARDIAC_ATTACK_NS:
         raise InputError(f"{attack.kind} needs beats to learn from: start it after 30s or more")
-    # An hour more for glucose, because its history counts from the last reading before the attack.
-    past_ns = glucose.HISTORY_NS + HOUR if kind.signal == "glucose" else cardiac.HISTORY_S * SECOND
-    at_ns = start_ns + attack.at_ns
-    return _Plot(attack.kind, at_ns - past_ns, at_ns, duration_ns)
 
 
 class _Queue:
@@ -163,7 +153,7 @@ class _Queue:
                 pieces[frame.signal].append(frame)
         for signal, frames in pieces.items():
             earlier = [self.waiting[signal]] if signal in self.waiting else []
-            self.waiting[signal] = join(earlier + frames)
+            self.waiting[signal] = _join(earlier + frames)
 
     def take(self, until_ns: int) -> list[Frame]:
         self.fill(until_ns)
@@ -184,7 +174,7 @@ class _Queue:
         return taken
 
 
-def join(frames: Sequence[Frame]) -> Frame:
+def _join(frames: Sequence[Frame]) -> Frame:
     """Consecutive frames of one simulated signal as one."""
     columns = ("samples",) if isinstance(frames[0], Waveform) else ("times_ns", "values")
     joined = {name: np.concatenate([getattr(frame, name) for frame in frames]) for name in columns}

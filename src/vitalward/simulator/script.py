@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vitalward.errors import InputError
-from vitalward.signals.times import MINUTE, SECOND
+from vitalward.signals.times import MINUTE, SECOND, parse_duration
+from vitalward.simulator.attacks import attack_kind
 
 # Each kind of event, with how long it lasts unless the script says.
 EVENTS: Mapping[str, int] = {
@@ -19,6 +20,8 @@ EVENTS: Mapping[str, int] = {
     "low": 30 * MINUTE,
     "finger-stick": SECOND,
 }
+
+USUAL_START_NS = 3 * MINUTE  # after the heart's enrolment
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,26 @@ class Attack:
     kind: str
     at_ns: int
     duration_ns: int | None = None
+
+    @property
+    def signal(self) -> str:
+        return attack_kind(self.kind).signal
+
+    @property
+    def end_ns(self) -> int:
+        usual_ns = attack_kind(self.kind).usual_duration_ns
+        return self.at_ns + (usual_ns if self.duration_ns is None else self.duration_ns)
+
+
+def parse_timing(text: str) -> tuple[str, int, int | None]:
+    """The kind, start and duration in `KIND[@START][+DURATION]`, such as `asystole@3min+8s`."""
+    rest, lasts, duration = text.partition("+")
+    kind, starts, start = rest.partition("@")
+    return (
+        kind.strip().lower().replace("_", "-"),
+        parse_duration(start) if starts else USUAL_START_NS,
+        parse_duration(duration) if lasts else None,
+    )
 
 
 def under_way(script: Sequence[Event], time_ns: float) -> dict[str, Event]:

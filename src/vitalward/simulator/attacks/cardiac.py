@@ -214,7 +214,7 @@ def _detect_pulses(values: Values, rate_hz: float) -> Indices:
     rates_hz, offsets = np.array([float(rate_hz)]), np.array([0, len(values)])
     whole = Segments(zero, zero, steps_ns, rates_hz, zero > 0, offsets, values.astype(np.float32))
     times_ns = PulseDetector().update(whole).beats.times_ns
-    return np.rint(times_ns / steps_ns[0]).astype(np.int64).clip(0, len(values) - 1)
+    return np.asarray(np.rint(times_ns / steps_ns[0]).clip(0, len(values) - 1), np.int64)
 
 
 def _period(beats: Indices) -> float:

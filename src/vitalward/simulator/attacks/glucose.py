@@ -97,7 +97,8 @@ def hide_low(scene: Scene) -> Values:
         floor += size_mg_dl * wave * np.minimum(minutes / 30, 1)
     floor += scene.random.normal(0, 1, len(minutes))
     softness_mg_dl = 4
-    return softness_mg_dl * np.logaddexp(scene.live / softness_mg_dl, floor / softness_mg_dl)
+    higher: Values = np.logaddexp(scene.live / softness_mg_dl, floor / softness_mg_dl)
+    return softness_mg_dl * higher
 
 
 def _pinned(values: Values) -> Values:

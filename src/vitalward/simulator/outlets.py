@@ -1,0 +1,76 @@
+"""Where virtual patients' frames go: into recordings, or to a daemon in real time."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from vitalward.errors import InputError
+from vitalward.sensor import Address, Sensor, play
+from vitalward.signals.frames import Frame, Waveform
+from vitalward.signals.recordings.edf_writer import write_edf
+from vitalward.signals.recordings.table_writers import write_glucose_table
+from vitalward.signals.times import SECOND
+from vitalward.simulator import diabetes, heart
+from vitalward.simulator.patient import VirtualPatient
+
+_ONE_LOGIN_EACH = (
+    "\nA device's login is for one patient: run `vitalward device add NAME` for each, "
+    "and give --patient NAME --to URL for each."
+)
+
+
+def slices(
+    patient: VirtualPatient, start_ns: int, end_ns: int, span_ns: int
+) -> Iterator[list[Frame]]:
+    """The frames of each next `span_ns` that has any. Those before `start_ns` are in the first."""
+    for from_ns in range(start_ns, end_ns, span_ns):
+        if frames := patient.frames(min(from_ns + span_ns, end_ns)):
+            yield frames
+
+
+def file_names(patient: str, signals: Iterable[str]) -> list[str]:
+    """EDF+ for the waveforms, and the plain glucose table for the rest."""
+    holds = {".edf": set(heart.RATES_HZ), ".csv": set(diabetes.SIGNALS)}
+    return [patient + suffix for suffix, held in holds.items() if held.intersection(signals)]
+
+
+def write_recordings(paths: Sequence[Path], chunks: Iterable[Sequence[Frame]]) -> None:
+    """Write one patient's `file_names`. Only readings are held in memory."""
+    readings: list[Frame] = []
+
+    def waveforms() -> Iterator[Frame]:
+        for frames in chunks:
+            readings.extend(frame for frame in frames if not isinstance(frame, Waveform))
+            yield from (frame for frame in frames if isinstance(frame, Waveform))
+
+    stream = waveforms()
+    for path in paths:
+        if path.suffix == ".edf":
+            with path.open("wb") as file:
+                write_edf(stream, file)
+        else:
+            list(stream)  # runs the patient, if there was no EDF file to do so
+            with path.open("w", encoding="utf-8", newline="") as table:
+                write_glucose_table(readings, table)
+
+
+async def publish(
+    devices: Sequence[tuple[VirtualPatient, Address]], start_ns: int, end_ns: int
+) -> None:
+    """Publish each patient on a connection of their own. The first refusal stops them all."""
+
+    async def wear(patient: VirtualPatient, address: Address) -> None:
+        def stop_if_refused(_: Frame | None = None) -> None:
+            if refusal := sensor.last_refusal:
+                raise InputError(f"{address} refused a message: {refusal.detail}")
+
+        try:
+            async with Sensor(address, on_notice=lambda _: None) as sensor:
+                seconds = slices(patient, start_ns, end_ns, SECOND)
+                await play(sensor, seconds, shift_to_now=False, on_sent=stop_if_refused)
+            stop_if_refused()
+        except InputError as error:
+            hint = _ONE_LOGIN_EACH if "credentials" in str(error) else ""
+            raise InputError(f"{patient.patient}: {error}{hint}") from None
+
+    await asyncio.gather(*(wear(*device) for device in devices))
