@@ -45,6 +45,11 @@ def test_a_rule_tells_what_it_reads_and_how_far(tmp_path):
     assert (rule.lookback_ns, rule.lookahead_ns) == (15 * MINUTE, HOUR)
 
 
+def test_a_models_score_is_traced_to_the_signal_that_it_is_named_for(tmp_path):
+    text = "rules: [{alert: A, require: ecg_2_suspicion < 1 and glucose_jump_score < 1}]"
+    assert rules(tmp_path, text).rules["A"].measured == ("ecg_2", "glucose")
+
+
 @pytest.mark.parametrize(
     ("require", "amount", "value"),
     [

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -72,10 +72,12 @@ class Episodes:
         for formula in dict.fromkeys(rule.medium_if):
             monitor = self._monitor(formula)
             witness = Witness(min(map(self._signal_hold_ns, monitor.signals)))
-            parts = Aligner(monitor.signals, catalogue), monitor, witness
-            self._witnesses.append(parts)
+            aligner = Aligner(monitor.signals, catalogue)
+            self._witnesses.append((aligner, monitor, witness))
             self._monitors.append(monitor)
-            self._parts |= {f"{index} {formula}": part for index, part in enumerate(parts)}
+            self._parts[f"rows of {formula}"] = aligner
+            self._parts[f"medium if {formula}"] = monitor
+            self._parts[f"runs of {formula}"] = witness
 
     def _signal_hold_ns(self, name: str) -> int:
         signal = self._catalogue[name]
@@ -155,8 +157,8 @@ class Episodes:
         except Exception:
             self._failures[self.rule.name] += 1
             starts = np.flatnonzero(np.diff(rows.slots, prepend=-1, append=-1))
-            for first, stop in pairwise(starts):
-                own = Rows(*(column[..., first:stop] for column in rows))
+            for span in starmap(slice, pairwise(starts)):
+                own = Rows(rows.slots[span], rows.times_ns[span], rows.values[:, span])
                 if not self._judged_alone(own, now_ns):
                     for monitor in self._judges:
                         monitor.finish(own.slots[0])
@@ -209,7 +211,7 @@ class Episodes:
         # The onset names the episode, so no two may share one.
         row = self._table.rows[slot]
         row["onset_ns"] = onset_ns = max(onset_ns, int(row["onset_ns"]) + 1)
-        evidence = {
+        evidence: dict[str, Any] = {
             "formula": str(rule.require),
             "time": format_time(time_ns),
             "parameters": parameters,

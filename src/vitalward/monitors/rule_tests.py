@@ -90,7 +90,8 @@ def run_tests(path: Path, catalogue: Catalogue) -> list[Outcome]:
 def _play(
     file: YamlFile[_TestFile], place: Place, test: _Test, rule_set: RuleSet, catalogue: Catalogue
 ) -> list[Alert]:
-    series, parameters = {}, {}
+    series: dict[str, Series] = {}
+    parameters: dict[str, float] = {}
     for name, given in test.series.items():
         with file.at(*place, "series", name):
             if name not in catalogue:

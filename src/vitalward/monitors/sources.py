@@ -22,9 +22,10 @@ def measured_behind(signals: Iterable[str], catalogue: Catalogue) -> tuple[str, 
     """The devices' signals behind these. A model's score is named for its signal: `ecg_…`."""
     behind = set()
     for signal in signals:
-        stem = signal.partition("_")[0]
-        is_score = catalogue[signal].form == "derived" and signal not in _SOURCES
-        behind.add(stem if is_score and stem in catalogue else source_of(signal))
+        stem = source_of(signal)
+        while "_" in stem and (stem not in catalogue or catalogue[stem].form == "derived"):
+            stem = stem.rpartition("_")[0]
+        behind.add(stem if stem in catalogue else signal)
         if signal == "iob":
             behind.add("bolus")
     return tuple(sorted(behind))

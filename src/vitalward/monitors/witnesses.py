@@ -71,7 +71,8 @@ class Witness(StateTable):
         silent = now_ns - rows["heard_ns"][slots] > self._hold_ns + SILENCE_NS
         fresh = (rows["stale_ns"][slots] > reached_ns - LAG_NS) & ~(stopped & silent)
         not_yet = (lapse_ns > np.maximum(rows["raised_ns"][slots], reached_ns - LAG_NS)) & ~stopped
-        return np.where(unbroken, fresh, not_yet)
+        holds: NDArray[np.bool_] = np.where(unbroken, fresh, not_yet)
+        return holds
 
 
 @kernel

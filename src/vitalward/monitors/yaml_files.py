@@ -105,12 +105,11 @@ class YamlFile(Generic[Value]):
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}; name a readable YAML file") from None
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
-            context = f" ({error.context}{start})" if error.context else ""
+            line = _line(error.problem_mark)
+            context = f" ({error.context}, line {_line(error.context_mark)})" * bool(error.context)
             raise InputError(
-                f"{self.path}:{line}: not YAML: {error.problem}{context}; indent with spaces, and "
-                "put quotes around a value that starts with { [ ! * or holds `: `"
+                f"{self.path}:{line}: not YAML: {error.problem}{context}; use plain spaces, not "
+                "tabs or no-break spaces, and quote a value that starts with { [ ! * or holds `: `"
             ) from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
@@ -135,7 +134,7 @@ class YamlFile(Generic[Value]):
                 sizes[anchor] = values - before
             elif isinstance(event, yaml.ScalarEvent):
                 values += 1
-            place = f"{self.path}:{event.start_mark.line + 1}"
+            place = f"{self.path}:{_line(event.start_mark)}"
             if tag := getattr(event, "tag", None):
                 raise InputError(
                     f"{place}: YAML reads {tag[:40]} as a tag; put the value in quotes"
@@ -146,11 +145,11 @@ class YamlFile(Generic[Value]):
                 raise InputError(f"{place}: nested over {MAX_DEPTH} deep; flatten it")
 
     def _refuse(self, node: yaml.Node, message: str) -> Any:
-        self._errors.add((node.start_mark.line + 1 if node.start_mark else 1, message))
+        self._errors.add((_line(node.start_mark), message))
         return _REFUSED
 
     def _convert(self, node: yaml.Node, model: Any, place: Place) -> Any:
-        self._lines[place] = node.start_mark.line + 1 if node.start_mark else 1
+        self._lines[place] = _line(node.start_mark)
         name = next((key for key in reversed(place) if isinstance(key, str)), "the file")
         options = get_args(model) if get_origin(model) in (Union, UnionType) else (model,)
         if node.tag.endswith(":null"):
@@ -202,7 +201,7 @@ class YamlFile(Generic[Value]):
             elif key.tag.endswith(":merge") and isinstance(child, yaml.MappingNode):
                 merged |= self._entries(child)
             elif key.value in entries:
-                first = entries[key.value][0].start_mark.line + 1
+                first = _line(entries[key.value][0].start_mark)
                 self._refuse(key, f"{key.value[:60]} is already on line {first}; keep one of them")
             else:
                 entries[key.value] = key, child
@@ -226,6 +225,10 @@ class YamlFile(Generic[Value]):
             return model(**{fields[k].name: v for k, v in values.items() if v is not _REFUSED})
         except ValueError as error:  # from the struct's own __post_init__
             return self._refuse(node, str(error))
+
+
+def _line(mark: Any) -> int:
+    return int(mark.line) + 1 if mark else 1
 
 
 def _shape(model: Any) -> Any:
