@@ -34,8 +34,8 @@ class Waveform(msgspec.Struct, gc=False):
 
     @property
     def times_ns(self) -> NDArray[np.int64]:
-        offsets = np.arange(len(self.samples)) * (SECOND / self.rate_hz)
-        return self.start_ns + np.rint(offsets).astype(np.int64)
+        offsets = np.rint(np.arange(len(self.samples)) * (SECOND / self.rate_hz))
+        return np.asarray(offsets, np.int64) + self.start_ns
 
     @property
     def values(self) -> NDArray[np.float64]:

@@ -51,6 +51,15 @@ def to_ns(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1) * 1_000
 
 
+def parse_time(text: str) -> int:
+    """The time in ISO 8601 text, which is in UTC unless it has an offset."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{text[:40]!r} is not a time: write one like 2027-01-02T10:00Z") from None
+    return min(max(to_ns(moment.replace(tzinfo=moment.tzinfo or UTC)), NEVER), FOREVER)
+
+
 def format_time(time_ns: int) -> str:
     """ISO 8601 in UTC. It is rounded up to the millisecond, so that it is never too early."""
     milliseconds = -(-int(time_ns) // MILLISECOND)

@@ -40,6 +40,7 @@ Reason = Literal[
     "time",
     "unit",
     "value",
+    "capacity",
 ]
 
 # A clock that was never set counts from 1970 and is merely wrong. But a count that would fall in

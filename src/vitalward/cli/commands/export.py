@@ -1,0 +1,102 @@
+"""`vitalward export`."""
+
+import csv
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from vitalward.cli.options import DEFAULT_DATA_DIR, Config, DataDir
+from vitalward.errors import InputError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    patient: str,
+    signal: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="CSV holds one signal. EDF holds any, by default all."),
+    ] = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    output: Annotated[Literal["csv", "edf"], typer.Option("--format")] = "csv",
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="FILE", help="[default: standard output]"),
+    ] = None,
+    start: Annotated[str | None, typer.Option(metavar="TIME", help="In ISO 8601.")] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="In ISO 8601.")] = None,
+    set_aside: Annotated[
+        bool,
+        typer.Option("--set-aside", help="Instead, list conflicting and misdated samples as CSV."),
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Write what is stored of a patient. The daemon may be running."""
+    from vitalward.settings.files import load_catalogue
+    from vitalward.signals.catalogue import DERIVED, Signal
+    from vitalward.signals.recordings.edf_writer import write_edf
+    from vitalward.signals.recordings.table_writers import write_csv
+    from vitalward.signals.times import FOREVER, NEVER, parse_time
+    from vitalward.store.database import Database
+    from vitalward.store.record import Record
+
+    bounds_ns = parse_time(start) if start else NEVER, parse_time(end) if end else FOREVER
+    with Database(data_dir) as database, database.read() as connection:
+        if set_aside:
+            with _opened(out, "w") as file:
+                _write_aside(connection, patient, signal, file)
+            return
+        record = Record(connection, patient)
+        signals = signal or sorted(record.extents_ns.keys() - DERIVED.keys())
+        if output == "csv" and len(signals) != 1:
+            raise InputError(f"CSV holds one signal: give --signal, one of {', '.join(signals)}")
+        # Only the settings know the unit of a signal that they declare.
+        catalogue = {name: Signal("", "reading", 0) for name in signals} | dict(
+            load_catalogue(config)
+        )
+        slices = record.frames(signals, *bounds_ns, stated_rates=output == "edf")
+        frames = chain(next(slices, []), chain.from_iterable(slices))
+        with _opened(out, "w" if output == "csv" else "wb") as file:
+            (write_csv if output == "csv" else write_edf)(frames, file, catalogue)
+
+
+@contextmanager
+def _opened(path: Path | None, mode: str) -> Iterator[Any]:
+    """A new file is for its owner alone, like the store."""
+    if path is None:
+        if mode == "wb" and sys.stdout.isatty():
+            raise InputError("this format is not text: give --out FILE, or redirect the output")
+        yield sys.stdout if mode == "w" else sys.stdout.buffer
+        return
+    try:
+        with open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}; give --out a file that can be written"
+        ) from None
+
+
+def _write_aside(
+    connection: "Connection", patient: str, signals: list[str] | None, file: IO[str]
+) -> None:
+    from vitalward.signals.recordings.table_writers import value_texts
+    from vitalward.signals.times import format_time
+    from vitalward.store import aside
+
+    rows = csv.writer(file, lineterminator="\n")
+    rows.writerow(("time", "why", "value", "signal"))
+    for why, frame in aside.kept(connection, patient):
+        if not signals or frame.signal in signals:
+            for time_ns, value in zip(frame.times_ns, value_texts(frame.values), strict=True):
+                rows.writerow((format_time(time_ns), why, value, frame.signal))

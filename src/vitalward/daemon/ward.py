@@ -1,0 +1,302 @@
+"""The batch loop: take what has arrived, judge it, commit it, and only then acknowledge it."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from vitalward.daemon import journal
+from vitalward.daemon.conditions import Conditions
+from vitalward.daemon.delivery import Delivery
+from vitalward.daemon.future import Future
+from vitalward.daemon.history import Conclusion, History
+from vitalward.daemon.metrics import Metrics
+from vitalward.daemon.mqtt.transport import Message, Transport
+from vitalward.daemon.storage import Storage
+from vitalward.monitors.alerts import Alert
+from vitalward.pipeline.pipeline import Outcome
+from vitalward.settings import Policy, Settings
+from vitalward.signals import wire
+from vitalward.signals.frames import Frame
+from vitalward.signals.times import format_time
+from vitalward.store import alerts
+from vitalward.store.alerts import StoredAlert
+
+log = logging.getLogger(__name__)
+
+# A batch has a fixed cost, so messages gather for a moment, but only while more keep coming: a
+# sender that waits for its acknowledgements must not also wait for us.
+GATHER_S = 0.06
+GATHER_PAUSE_S = 0.003
+GATHER_MOST = 1_000
+# With no messages, time still passes for staleness and checkpoints.
+IDLE_TICK_S = 0.25
+HISTORY_SHARE_S = 0.025
+
+RETRY_S = 1.0
+BROKER_PATIENCE_S = 10.0
+IMPAIRED_FOR_S = 60.0
+# DiskLow is raised with this many reserves left.
+DISK_WARNING = 4
+_MB = 2**20
+
+Listener = Callable[[Sequence[Frame], Outcome, Sequence[StoredAlert]], None]
+
+
+class Ward:
+    """Every patient's monitoring. `listeners` hear each committed batch, and must be quick."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        journal_: journal.Journal,
+        storage: Storage,
+        transport: Transport,
+        delivery: Delivery,
+        metrics: Metrics,
+    ) -> None:
+        self.journal, self.pipeline = journal_, journal_.pipeline
+        self.history = History(storage.database, journal_)
+        with storage.database.read() as connection:
+            self.active = {alert.id: alert for alert in alerts.active(connection)}
+        self.devices_heard_ns: dict[str | None, int] = {}
+        self.listeners: list[Listener] = []
+        self._settings, self._storage, self._transport = settings, storage, transport
+        self._delivery, self._metrics = delivery, metrics
+        self._conditions = Conditions(self.active.values())
+        self._future = Future(storage.database, self.active.values())
+        self._reports: list[Alert] = []
+        self._stopping = False
+        self._connected_s = time.monotonic()
+        self._failed: tuple[str, float] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why messages are not being monitored, if they are not."""
+        if stopped := self._conditions.open.get("MonitoringStopped"):
+            return stopped.summary
+        if self._stopping:
+            return "Monitoring stopped: shutting down"
+        return None if self._transport.connected else "Monitoring stopped: the broker is away"
+
+    def apply(self, policy: Policy) -> None:
+        self.report(self.pipeline.apply(policy, time.time_ns()))
+
+    def report(self, reports: Sequence[Alert]) -> None:
+        """Have alerts that changed outside a batch committed with the next."""
+        self._reports += reports
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    async def run(self) -> None:
+        """Until `stop`."""
+        self.pipeline.awake_ns = time.time_ns()
+        while not self._stopping:
+            await self._gather()
+            await self._turn()
+
+    async def finish(self) -> None:
+        """Once the transport has closed, store what it still holds, and empty the log."""
+        self._stopping = True
+        while self._transport.pending or self.journal.unsaved:
+            if "MonitoringStopped" in self._conditions.open:
+                return
+            self.journal.save_all_soon()
+            await self._batch(self._transport.take())
+
+    async def _gather(self) -> None:
+        transport = self._transport
+        if self.history.is_due(time.monotonic()):
+            await asyncio.sleep(GATHER_PAUSE_S)
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(IDLE_TICK_S):
+                await transport.wait()
+        deadline_s, seen = time.monotonic() + GATHER_S, 0
+        while seen < transport.pending < GATHER_MOST and time.monotonic() < deadline_s:
+            seen = transport.pending
+            await asyncio.sleep(GATHER_PAUSE_S)
+
+    async def _turn(self) -> None:
+        if self._check_conditions():
+            await self._batch(self._transport.take())
+            return
+        # The reserve is there so that this can still be written.
+        reports, self._reports = self._reports, []
+        now_ns = time.time_ns()
+        if reports:
+            await self._commit(lambda c: alerts.record(c, reports, now_ns), reports, now_ns)
+        await asyncio.sleep(RETRY_S)
+
+    def _check_conditions(self) -> bool:
+        """Whether there is room to go on."""
+        clock_s, free = time.monotonic(), self._storage.free_bytes()
+        self._metrics.disk_free.set(free)
+        reserve = self._settings.disk_reserve_mb * _MB
+        # Each limit is a tenth higher on the way back, so that neither alert flaps.
+        low, spent = (
+            free < limit * (1.1 if rule in self._conditions.open else 1)
+            for rule, limit in (("DiskLow", DISK_WARNING * reserve), ("MonitoringStopped", reserve))
+        )
+        if self._transport.connected:
+            self._connected_s = clock_s
+        if self._failed and clock_s > self._failed[1]:
+            self._failed = None
+        left = f"{free // _MB} MB of disk is left"
+        stops = f"monitoring stops at {self._settings.disk_reserve_mb} MB"
+        self._set("DiskLow", f"{left}, and {stops}: free some space" if low else None)
+        self._set("MonitoringStopped", f"Monitoring stopped: only {left}" if spent else None)
+        away = clock_s - self._connected_s > BROKER_PATIENCE_S
+        self._set("BrokerUnreachable", "Monitoring stopped: the broker is away" if away else None)
+        self._set("MonitoringImpaired", self._failed and f"{self._failed[0]} fails: see the log")
+        return not spent
+
+    def _set(self, rule: str, summary: str | None) -> None:
+        changes = self._conditions.set(rule, summary, time.time_ns())
+        self.report(changes)
+        if changes and rule == "MonitoringStopped":
+            self._transport.announce(summary.lower() if summary else "monitoring resumed")
+        if changes and not summary and rule in ("MonitoringStopped", "BrokerUnreachable"):
+            self.pipeline.awake_ns = time.time_ns()
+
+    def impair(self, part: str, *, lasting: bool = False) -> None:
+        """Raise MonitoringImpaired for a failure that the rest of the monitoring survives."""
+        self._metrics.failures.labels(part).inc()
+        until_s = math.inf if lasting else time.monotonic() + IMPAIRED_FOR_S
+        if not self._failed or until_s > self._failed[1]:
+            self._failed = part, until_s
+
+    async def _batch(self, messages: Sequence[Message]) -> None:
+        conclusion = self._judge_history()
+        now_ns, clock_s = time.time_ns(), time.monotonic()
+        sorted_ = self._future.sort(self._decode(messages, now_ns), now_ns, clock_s)
+        outcome, writes = self.journal.step(sorted_.present, now_ns, clock_s)
+        writes.alerts[:0], self._reports = self._reports + sorted_.alerts, []
+        for part in self.pipeline.take_failures():
+            self.impair(part)
+        written: list[journal.Written] = []
+
+        def write(connection: Connection) -> list[StoredAlert]:
+            sorted_.write(connection)
+            news = conclusion.write(connection, now_ns) if conclusion else []
+            written[:] = [journal.write(connection, writes)]
+            return news + written[0].news
+
+        news: list[StoredAlert] | None = []
+        if writes or sorted_ or conclusion:
+            news = await self._commit(write, writes.alerts, now_ns)
+        if news is None:
+            return
+        self._transport.acknowledge(messages)
+        self.journal.forget_moved(writes)
+        if conclusion:
+            self._reload_active(conclusion.patient)
+        for result in written:
+            self._metrics.conflicts.inc(result.conflicts)
+            for patient in result.backfilled:
+                self.history.note(patient, clock_s)
+        if messages:
+            self._metrics.messages.inc(len(messages))
+            self._metrics.future.inc(len(sorted_.future))
+            self._metrics.batch_seconds.observe(time.monotonic() - clock_s)
+        for signal, count in Counter([frame.signal for frame in sorted_.present]).items():
+            self._metrics.frames.labels(signal).inc(count)
+        for listener in self.listeners:
+            listener(sorted_.present, outcome, news)
+
+    def _judge_history(self) -> Conclusion | None:
+        clock_s = time.monotonic()
+        if self._stopping or not self.history.is_due(clock_s):
+            return None
+        try:
+            return self.history.step(clock_s, HISTORY_SHARE_S)
+        except Exception:
+            log.exception("judging backfill failed; it will be tried again")
+            self.impair("history")
+            return None
+
+    def _reload_active(self, patient: str) -> None:
+        """History corrects the times of alerts without that being news."""
+        with self._storage.database.read() as connection:
+            self.active |= {a.id: a for a in alerts.active(connection, patient)}
+
+    def _decode(self, messages: Sequence[Message], now_ns: int) -> list[Frame]:
+        frames, known, catalogue = [], self.pipeline.slots, self.pipeline.policy.catalogue
+        for message in messages:
+            self.devices_heard_ns[message.device] = now_ns
+            try:
+                frame = wire.decode(message.topic, message.payload, catalogue)
+                if frame.patient not in known:
+                    self._admit(frame.patient)
+                frames.append(frame)
+            except wire.Refusal as refusal:
+                self._metrics.refused.labels(refusal.reason).inc()
+                self._transport.refuse(message, refusal)
+        return frames
+
+    def _admit(self, patient: str) -> None:
+        if len(self.pipeline.patients) >= self._settings.max_patients:
+            self.impair("admitting patients past max_patients")
+            raise wire.Refusal("capacity", "the daemon has its most patients: raise max_patients")
+        self.pipeline.slot(patient)
+
+    async def _commit(
+        self,
+        write: Callable[[Connection], list[StoredAlert]],
+        reports: Sequence[Alert],
+        now_ns: int,
+    ) -> list[StoredAlert] | None:
+        """Try until it is written, since the pipeline has moved on. None if we stop first."""
+
+        def write_and_queue(connection: Connection) -> list[StoredAlert]:
+            news = write(connection)
+            self._delivery.queue(connection, news, now_ns)
+            return news
+
+        unheard = list(reports)
+        while True:
+            try:
+                news = await self._storage.write(write_and_queue)
+                break
+            except DBAPIError as error:
+                before = len(self._reports)
+                self._set("MonitoringStopped", f"Monitoring stopped: cannot store ({error.orig})")
+                unheard += self._reports[before:]
+            shouted = [alerts.stored(alert, time.time_ns()) for alert in unheard]
+            self._announce(shouted)
+            await self._delivery.shout(shouted, 5 * RETRY_S)
+            unheard.clear()
+            if self._stopping:
+                return None
+            await asyncio.sleep(RETRY_S)
+        if news:
+            self._delivery.wake()
+            self._announce(news)
+        return news
+
+    def _announce(self, news: Sequence[StoredAlert]) -> None:
+        for alert in news:
+            if alert.id not in self.active:
+                self._metrics.raised.labels(alert.rule, alert.kind, alert.priority).inc()
+            if alert.resolved_ns is None:
+                self.active[alert.id] = alert
+            else:
+                self.active.pop(alert.id, None)
+            # A summary may hold a patient's values, so only the daemon's own are logged.
+            log.log(
+                logging.WARNING if alert.resolved_ns is None else logging.INFO,
+                "alert %s %s: %s, %s priority, onset %s%s",
+                alert.id,
+                "raised" if alert.resolved_ns is None else "resolved",
+                alert.rule,
+                alert.priority,
+                format_time(alert.onset_ns),
+                "" if alert.signals else f": {alert.summary}",
+            )

@@ -1,0 +1,185 @@
+"""The pipeline: order, derive, vet, monitor. One batch covers every patient."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from vitalward.models.glucose import GlucoseTrends
+from vitalward.models.verdicts import Ruling
+from vitalward.monitors.alerts import Alert
+from vitalward.monitors.watch import Watch
+from vitalward.pipeline.lanes import Batch, Lane, Source, sample_by_sample
+from vitalward.pipeline.vetting import Vetters
+from vitalward.settings import Policy
+from vitalward.signals.batches import Series
+from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_BELOW_RANGE_MG_DL
+from vitalward.signals.frames import Frame
+from vitalward.signals.state import Stateful
+from vitalward.signals.times import NEVER
+
+_decode_state = msgspec.msgpack.Decoder(dict[str, bytes]).decode
+
+
+class Outcome(NamedTuple):
+    """`alerts` are those that opened, changed or resolved, and `series` is what the rules saw.
+
+    `late` is the slots with samples behind their signal's newest, which were not judged.
+    `missed` is the (slot, start, end) of samples that came too late for a rule on several signals.
+    """
+
+    alerts: list[Alert]
+    rulings: list[Ruling]
+    series: Mapping[str, Series]
+    late: set[int]
+    missed: list[tuple[int, int, int]]
+
+
+class Pipeline:
+    """The same frames give the same outcome, however they are cut into batches.
+
+    `awake_ns` is since when devices have been able to reach the caller. They get a moment from
+    then to be heard before they are called stale.
+    """
+
+    def __init__(self, policy: Policy, source: Source) -> None:
+        self.policy = policy
+        self.patients: list[str] = []
+        self.slots: dict[str, int] = {}
+        self.awake_ns = NEVER
+        self.watch = Watch(policy.rule_set, policy.catalogue)
+        self.trends = GlucoseTrends()
+        self.vetters = Vetters(policy)
+        self._source: Source = source
+        self._lanes: dict[str, Lane] = {}
+        self._stages: dict[str, Stateful] = {
+            "rules": self.watch,
+            "glucose_trends": self.trends,
+            **self.vetters.models,
+        }
+        self._read_by_rules = policy.rule_set.signals
+
+    def slot(self, patient: str) -> int:
+        """A patient's slot, which is made on first use."""
+        if patient not in self.slots:
+            slot = self.slots[patient] = len(self.patients)
+            self.patients.append(patient)
+            for stage in self._stages.values():
+                stage.grow(slot + 1)
+            self.watch.assign(slot, patient, self.policy.parameters.get(patient, {}))
+        return self.slots[patient]
+
+    def _lane(self, signal: str) -> Lane:
+        if signal not in self._lanes:
+            lane = self._lanes[signal] = Lane(signal, self.policy.catalogue[signal], self._source)
+            self._stages |= lane.stages
+            for stage in lane.stages.values():
+                stage.grow(len(self.patients))
+        return self._lanes[signal]
+
+    def update(self, frames: Iterable[Frame], now_ns: int) -> Outcome:
+        """Judge what has arrived by `now_ns`. Call it without frames too, as time passes."""
+        by_signal: dict[str, list[Frame]] = defaultdict(list)
+        for frame in frames:
+            by_signal[frame.signal].append(frame)
+        batch = Batch()
+        known = self.slots
+        for signal, own in by_signal.items():
+            slots = [known[f.patient] if f.patient in known else self.slot(f.patient) for f in own]
+            self._lane(signal).take(np.array(slots), own, now_ns, self.patients, batch)
+        for lane in self._lanes.values():
+            if lane.watchdog is not None:
+                batch.alerts += lane.watchdog.tick(now_ns, self.awake_ns, self.patients)
+
+        series = batch.readings | batch.derived
+        if batch.readings:
+            series |= self.trends.update(batch.readings)
+        vetting = self.vetters.update(batch, now_ns)
+        series |= vetting.scores
+        for signal in batch.waveforms.keys() & self._read_by_rules:
+            series[signal] = sample_by_sample(batch.waveforms[signal])
+        in_range = {s: _in_range(series[s]) for s in series.keys() & _MAY_BE_OUT_OF_RANGE}
+        alerts = batch.alerts + self.watch.update(series | in_range, now_ns)
+        return Outcome(alerts, vetting.rulings, series, batch.late, self.watch.take_late())
+
+    def finish(self, now_ns: int) -> Outcome:
+        """Stop waiting for anything, because no more will come."""
+        vetting = self.vetters.finish()
+        alerts = self.watch.update(vetting.scores, now_ns) + self.watch.finish()
+        return Outcome(alerts, vetting.rulings, vetting.scores, set(), [])
+
+    def apply(self, policy: Policy, now_ns: int) -> list[Alert]:
+        """Change the rules and patients' parameters. The alerts of removed rules end."""
+        self.policy, self._read_by_rules = policy, policy.rule_set.signals
+        alerts = self.watch.reload(policy.rule_set, now_ns)
+        for patient, slot in self.slots.items():
+            self.watch.assign(slot, patient, policy.parameters.get(patient, {}))
+        return alerts
+
+    def take_failures(self) -> list[str]:
+        """The rules and models that have raised an exception since this was last called."""
+        failed = [f"rule {name}" for name in self.watch.failures]
+        failed += [f"the {name} model" for name in self.vetters.failed]
+        self.watch.failures.clear()
+        self.vetters.failed.clear()
+        return failed
+
+    def reuse_for(self, patient: str, profiles: Mapping[str, bytes]) -> None:
+        """Start afresh with another patient, in a pipeline that judges one at a time."""
+        if self.patients:
+            self.patients, self.slots = [patient], {patient: 0}
+            self.watch.assign(0, patient, self.policy.parameters.get(patient, {}))
+        self.load(patient, None, profiles)
+
+    def adopt(
+        self, patient: str, other: "Pipeline", rules: Collection[str], *, readings: bool
+    ) -> None:
+        """Take over some rules' state from a pipeline that has seen more of the patient's past."""
+        slot, theirs = self.slot(patient), other.slots[patient]
+        for name in rules:
+            source = other.watch._rules[name]
+            self.watch._rules[name].load(slot, source.save(theirs), source.open.get(theirs))
+        if readings:
+            self.trends.load(slot, other.trends.save(theirs))
+
+    def newest_ns(self, patient: str) -> dict[str, int]:
+        """Where each of a patient's signals ends."""
+        ends = {name: lane.newest_ns(self.slots[patient]) for name, lane in self._lanes.items()}
+        return {name: end_ns for name, end_ns in ends.items() if end_ns is not None}
+
+    def save(self, patient: str) -> bytes:
+        """All that is remembered of a patient, apart from stages that never saw their data."""
+        slot, signals = self.slots[patient], self.newest_ns(patient)
+        names = ["rules", "glucose_trends", *self.vetters.used_by(signals)]
+        names += [name for signal in signals for name in self._lanes[signal].stages]
+        return msgspec.msgpack.encode({name: self._stages[name].save(slot) for name in names})
+
+    def load(self, patient: str, saved: bytes | None, profiles: Mapping[str, bytes]) -> bool:
+        """Restore a patient, or with None start afresh. False if some state did not fit.
+
+        `profiles` are used for the models whose state is absent or does not fit.
+        """
+        slot = self.slot(patient)
+        try:
+            parts, whole = _decode_state(saved) if saved else {}, True
+        except msgspec.DecodeError:
+            parts, whole = {}, False
+        for signal in {name.partition(".")[0] for name in parts} & self.policy.catalogue.keys():
+            self._lane(signal)
+        for name, stage in self._stages.items():
+            if not stage.load(slot, parts.get(name, b"")):
+                whole &= name not in parts
+                if name in profiles:
+                    self.vetters.models[name].import_profile(slot, profiles[name])
+        return whole
+
+
+_MAY_BE_OUT_OF_RANGE = {"glucose", "glucose_reference"}
+
+
+def _in_range(glucose: Series) -> Series:
+    limits = {"neginf": GLUCOSE_BELOW_RANGE_MG_DL, "posinf": GLUCOSE_ABOVE_RANGE_MG_DL}
+    values = np.nan_to_num(glucose.values, copy=True, nan=np.nan, **limits)
+    return glucose._replace(values=values)

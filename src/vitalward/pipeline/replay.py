@@ -1,0 +1,94 @@
+"""A whole recording through the pipeline."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vitalward.models.verdicts import Verdict
+from vitalward.monitors.alerts import Alert
+from vitalward.pipeline.pipeline import Outcome, Pipeline
+from vitalward.pipeline.spans import Span, annotate, overrule, within
+from vitalward.settings import Policy
+from vitalward.signals.frames import Frame, Readings
+from vitalward.signals.times import FOREVER, NEVER, SECOND, format_time
+
+
+@dataclass
+class Findings:
+    """What one patient's outcomes add up to: each episode in its last state, and the verdicts."""
+
+    episodes: dict[str, Alert] = field(default_factory=dict)
+    spans: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, outcome: Outcome) -> None:
+        self.episodes |= {alert.id: alert for alert in outcome.alerts}
+        for ruling in outcome.rulings:
+            overrule(self.spans[ruling.signal], ruling)
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """In the order raised, with the verdicts on their signals."""
+        ordered = sorted(self.episodes.values(), key=lambda a: (a.raised_ns, a.rule, a.signals))
+        return [annotate(alert, self.spans) for alert in ordered]
+
+
+class Replay:
+    """Call `feed` with each slice of one patient's recording, in order, and then `finish`."""
+
+    def __init__(self, policy: Policy, patient: str) -> None:
+        self.patient = patient
+        self.findings = Findings()
+        self.extents_ns: dict[str, tuple[int, int]] = {}
+        self._pipeline = Pipeline(policy, "recording")
+        self._now_ns = NEVER
+
+    def feed(self, frames: Sequence[Frame]) -> Outcome:
+        for frame in frames:
+            end_ns = int(frame.times_ns[-1]) if isinstance(frame, Readings) else frame.end_ns
+            start_ns, _ = self.extents_ns.get(frame.signal, (frame.start_ns, NEVER))
+            self.extents_ns[frame.signal] = start_ns, end_ns
+            self._now_ns = max(self._now_ns, end_ns)
+        outcome = self._pipeline.update(frames, self._now_ns)
+        self.findings.add(outcome)
+        return outcome
+
+    def finish(self) -> Findings:
+        self.findings.add(self._pipeline.finish(self._now_ns))
+        for signal, spans in self.findings.spans.items():
+            spans[:] = _closed(spans, *self.extents_ns[signal])
+        return self.findings
+
+    def summary(self) -> dict[str, Any]:
+        start_ns = min((start for start, _ in self.extents_ns.values()), default=FOREVER)
+        return {
+            "type": "summary",
+            "patient": self.patient,
+            "start": format_time(start_ns),
+            "end": format_time(self._now_ns),
+            "vetting_seconds": {
+                signal: vetting_seconds(within(spans, *self.extents_ns[signal]))
+                for signal, spans in self.findings.spans.items()
+            },
+        }
+
+
+def _closed(spans: list[Span], start_ns: int, end_ns: int) -> list[Span]:
+    """Spans over exactly the samples, the last one included."""
+    first_ns = min(spans[0].start_ns, end_ns + 1)
+    return within([Span(start_ns, first_ns, Verdict.ENROLLING, ""), *spans], start_ns, end_ns + 1)
+
+
+def vetting_seconds(spans: Iterable[Span]) -> dict[str, float]:
+    totals_ns = dict.fromkeys(Verdict, 0)
+    for span in spans:
+        totals_ns[span.verdict] += span.end_ns - span.start_ns
+    return {verdict.value: round(total / SECOND, 3) for verdict, total in totals_ns.items()}
+
+
+def replay(policy: Policy, patient: str, slices: Iterable[Sequence[Frame]]) -> Replay:
+    run = Replay(policy, patient)
+    for frames in slices:
+        run.feed(frames)
+    run.finish()
+    return run

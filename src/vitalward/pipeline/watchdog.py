@@ -1,0 +1,141 @@
+"""Alerts that no sample can raise: a signal that has stopped, and one that is always old."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.kernel import kernel
+from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.signals.joining import Spans
+from vitalward.signals.state import StateTable
+from vitalward.signals.times import MINUTE, NEVER, SECOND, format_duration
+
+# A device that has sent nothing for this long is not in the middle of a backlog.
+BACKLOG_PAUSE_NS = 10 * SECOND
+# Data is old past the longer of this and the signal's hold. It is always old once it has been so
+# for this long without catching up.
+OLD_NS = MINUTE
+
+_STALE, _BEHIND = 0, 1
+_WATCH = np.dtype(
+    [
+        ("newest_ns", "i8"),  # the end of the newest data; NEVER until the signal is first heard
+        ("heard_ns", "i8"),  # when it arrived
+        ("old_since_ns", "i8"),  # since when all that arrived was old, and no less so than:
+        ("lag_ns", "i8"),
+        ("onsets_ns", "i8", 2),  # of the open episodes, or NEVER
+        ("raised_ns", "i8", 2),
+    ]
+)
+
+Event = tuple[int, int, int, int, int]  # slot, _STALE or _BEHIND, onset, raised, resolved or NEVER
+
+
+class Watchdog(StateTable):
+    """Watches one signal. In a recording (`live` false) data arrives at its own time."""
+
+    def __init__(self, signal: str, hold_ns: int, *, live: bool) -> None:
+        super().__init__(_WATCH, 1, newest_ns=NEVER, old_since_ns=NEVER, onsets_ns=NEVER)
+        self._signal, self._hold_ns, self._live = signal, hold_ns, live
+
+    def hear(self, spans: Spans, now_ns: int, patients: Sequence[str]) -> list[Alert]:
+        events = _hear(self.rows, *spans, now_ns, self._hold_ns, self._live)
+        return [self._alert(patients, *event) for event in events]
+
+    def tick(self, now_ns: int, awake_ns: int, patients: Sequence[str]) -> list[Alert]:
+        """`awake_ns` is since when devices have been able to reach us."""
+        events = _tick(self.rows, now_ns, awake_ns, self._hold_ns, self._live)
+        return [self._alert(patients, *event) for event in events]
+
+    def _alert(
+        self, patients: Sequence[str], slot: int, which: int, onset: int, raised: int, resolved: int
+    ) -> Alert:
+        if which == _STALE:
+            rule, limit_ns = "SignalStale", self._hold_ns
+            summary = f"No new {self._signal} for over {format_duration(limit_ns)}"
+        else:
+            rule, limit_ns = "ClockBehind", max(self._hold_ns, OLD_NS)
+            summary = (
+                f"The newest {self._signal} is always over {format_duration(limit_ns)} old: "
+                "check the device's clock and connection"
+            )
+        return Alert(
+            id=alert_id(patients[slot], rule, onset, self._signal),
+            patient=patients[slot],
+            rule=rule,
+            kind="technical",
+            priority="medium",
+            signals=(self._signal,),
+            onset_ns=onset,
+            raised_ns=raised,
+            resolved_ns=None if resolved == NEVER else resolved,
+            summary=summary,
+            evidence={"limit_s": limit_ns / SECOND},
+        )
+
+
+@kernel(inline="always")
+def _open(row: np.void, slot: int, which: int, onset_ns: int, raised_ns: int) -> Event:
+    row["onsets_ns"][which], row["raised_ns"][which] = onset_ns, raised_ns
+    return slot, which, onset_ns, raised_ns, NEVER
+
+
+@kernel(inline="always")
+def _close(row: np.void, slot: int, which: int, resolved_ns: int) -> Event:
+    onset_ns, raised_ns = row["onsets_ns"][which], row["raised_ns"][which]
+    row["onsets_ns"][which] = NEVER
+    return slot, which, onset_ns, raised_ns, max(resolved_ns, raised_ns)
+
+
+@kernel
+def _hear(
+    rows: NDArray[np.void],
+    slots: NDArray[np.int64],
+    starts_ns: NDArray[np.int64],
+    ends_ns: NDArray[np.int64],
+    now_ns: int,
+    hold_ns: int,
+    live: bool,
+) -> list[Event]:
+    events = []
+    for i in range(len(slots)):
+        slot = slots[i]
+        row = rows[slot]
+        lag_ns = now_ns - ends_ns[i] if live else 0
+        if lag_ns <= max(hold_ns, OLD_NS):
+            row["old_since_ns"] = NEVER
+            if row["onsets_ns"][_BEHIND] != NEVER:
+                events.append(_close(row, slot, _BEHIND, now_ns))
+        elif row["old_since_ns"] == NEVER or lag_ns < row["lag_ns"] - OLD_NS:
+            row["old_since_ns"], row["lag_ns"] = now_ns, lag_ns
+        elif now_ns - row["old_since_ns"] >= OLD_NS and row["onsets_ns"][_BEHIND] == NEVER:
+            events.append(_open(row, slot, _BEHIND, row["old_since_ns"], now_ns))
+
+        newest_ns = row["newest_ns"]
+        if row["onsets_ns"][_STALE] != NEVER:
+            # While a backlog drains there is still nothing new. A clock that is always behind has
+            # its own alert, and must not keep this one from being raised again.
+            if lag_ns <= max(hold_ns, OLD_NS) or row["onsets_ns"][_BEHIND] != NEVER:
+                events.append(_close(row, slot, _STALE, starts_ns[i]))
+        elif newest_ns != NEVER and starts_ns[i] - newest_ns > hold_ns:
+            events.append((slot, _STALE, newest_ns, newest_ns + hold_ns, starts_ns[i]))
+        row["newest_ns"], row["heard_ns"] = ends_ns[i], now_ns
+    return events
+
+
+@kernel
+def _tick(
+    rows: NDArray[np.void], now_ns: int, awake_ns: int, hold_ns: int, live: bool
+) -> list[Event]:
+    events = []
+    for slot in range(len(rows)):
+        row = rows[slot]
+        newest_ns = row["newest_ns"]
+        if newest_ns == NEVER or row["onsets_ns"][_STALE] != NEVER:
+            continue
+        pause_ns = hold_ns if row["onsets_ns"][_BEHIND] != NEVER else BACKLOG_PAUSE_NS
+        silent = not live or now_ns - max(row["heard_ns"], awake_ns) > pause_ns
+        if silent and now_ns - newest_ns > hold_ns:
+            events.append(_open(row, slot, _STALE, newest_ns, newest_ns + hold_ns))
+    return events
