@@ -3,14 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.models.glucose.wearers import series
 from vitalward.models.glucose import GlucoseTrends
-from vitalward.signals.batches import Series
 from vitalward.signals.times import MINUTE
-
-
-def series(minutes, values, slot=0):
-    times_ns = np.rint(np.asarray(minutes) * MINUTE).astype(np.int64)
-    return Series(np.full(len(times_ns), slot), times_ns, np.array(values, float))
 
 
 def derive(**signals):

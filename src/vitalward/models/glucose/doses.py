@@ -1,6 +1,7 @@
 """A patient's recent doses or meals, kept with their times so that they may arrive out of step."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from vitalward.kernel import kernel
 from vitalward.signals.batches import Series
 from vitalward.signals.times import MINUTE
 
-NO_SAMPLES = Series(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float64))
+_NO_SAMPLES = Series(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float64))
 
 # The exponential insulin model of Loop and OpenAPS, with their figures for rapid-acting insulin.
 ACTION_MIN = 360.0
@@ -24,6 +25,12 @@ _MOST_AMOUNT = 1e6  # so that sums stay finite in float32
 DIARY = np.dtype(
     [("count", "i8"), ("times_ns", "i8", DIARY_ENTRIES), ("amounts", "f4", DIARY_ENTRIES)]
 )
+
+
+def samples_of(series: Mapping[str, Series], name: str) -> Series:
+    """A signal's samples, if any, laid out so that they never make a kernel compile again."""
+    given = series.get(name, _NO_SAMPLES)
+    return Series(*(a if a.flags.carray else a.copy() for a in given))  # type: ignore[arg-type]
 
 
 @kernel

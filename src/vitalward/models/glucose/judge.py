@@ -117,7 +117,9 @@ def judge(
                 check_repeat(row, scratch)
                 check_sticks(row)
                 made = _rule(row, glucose.slots[i], enrolment_ns, changes, made)
-            scores[0, i], scores[1, i], scores[2, i], scores[3, i] = _scores(row, glucose.times_ns[i])
+            scores[0, i], scores[1, i], scores[2, i], scores[3, i] = _scores(
+                row, glucose.times_ns[i]
+            )
         i += 1
     cursor[0], cursor[1], cursor[2], cursor[3] = i, b, c, s
     return int(made)
@@ -151,6 +153,8 @@ def _take(row: Any, time_ns: int, value: float) -> bool:
     if elapsed_ns < POINT_SPACING_NS:
         row.between_least = min(row.between_least, value)
         row.between_most = max(row.between_most, value)
+        row.between_sum += value
+        row.between_count += 1
         return False
 
     row.count += 1
@@ -197,7 +201,7 @@ def _rule(row: Any, slot: int, enrolment_ns: int, changes: Any, made: Any) -> An
         if row.model.setback and stands(row, row.model.setback):
             finding = min(finding, row.model.setback)
     if finding == ENROLLING and row.model.enrolled:
-        finding = CONSISTENT
+        finding = int(CONSISTENT)
 
     was_manipulated, manipulated = row.standing <= CONTRADICTED, finding <= CONTRADICTED
     if finding != row.standing:

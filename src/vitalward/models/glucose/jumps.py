@@ -166,13 +166,15 @@ def _settle_suspicion(row: Any) -> None:
 
 @kernel
 def _rebounded(row: Any) -> bool:
-    """Whether the last three tested points climbed back from the dip, with no meal to explain it."""
+    """Whether the last three tested points climbed out of the dip, with no meal to explain it."""
     surprise = 0.0
     for age in range(1, 4):
         surprise += point(row, age).error * point(row, age).steps
     tested, left = point(row, 1), -LEFT_SHARE * row.jump_size
     fasting = tested.inputs[2] == 0
-    return bool(fasting and surprise >= max(left, REBOUND_MG_DL) and tested.value >= row.jump_from - left)
+    return bool(
+        fasting and surprise >= max(left, REBOUND_MG_DL) and tested.value >= row.jump_from - left
+    )
 
 
 @kernel

@@ -90,6 +90,8 @@ ROW = np.dtype(
         ("now_ns", "i8"),  # the newest point's time
         ("between_least", "f8"),  # of the readings since the newest point
         ("between_most", "f8"),
+        ("between_sum", "f8"),
+        ("between_count", "i8"),
         ("roughness", "f8"),
         ("boluses", DIARY),
         ("meals", DIARY),
@@ -108,6 +110,7 @@ ROW = np.dtype(
         ("still_since_ns", "i8"),
         ("still_ns", "i8"),
         ("still_points", "i8"),
+        ("stored_value", "i8"),
         ("stored", "i8"),
         ("changes", "i1", HISTORY_POINTS),  # from each point to the next, oldest first
         ("milestones_ns", "i8", HISTORY_POINTS // MILESTONE_POINTS),

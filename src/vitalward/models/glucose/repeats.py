@@ -30,6 +30,7 @@ SEARCH_EVERY_NS = 14 * MINUTE
 SEARCH_SPAN_NS = 90 * MINUTE
 LEAST_POINTS = 9
 MOST_POINTS = 48
+FAST_READINGS = 2
 FORGOTTEN_POINTS = 2 * MILESTONE_POINTS
 # What rounding alone leaves between two stretches, in (mg/dL)².
 ROUNDING_VARIANCE = 0.1
@@ -59,16 +60,20 @@ def check_frozen(row: Any) -> None:
 @kernel
 def check_repeat(row: Any, distances: NDArray[np.int16]) -> None:
     """Add the newest point to the history, and search that every quarter of an hour."""
-    _store(row)
+    # A replay of a fast sensor need not fall on the same points, so its readings are averaged.
+    fast = row.between_count >= FAST_READINGS and point(row, 0).steps > 0
+    mean = (row.between_sum + point(row, 0).value) / (row.between_count + 1)
+    _store(row, round(mean if fast else point(row, 0).value))
+    row.between_sum = row.between_count = 0
     if row.now_ns - row.searched_ns < SEARCH_EVERY_NS:
         return
     row.searched_ns = row.now_ns
     limit = row.model.repeat_limit
-    evidence, length = _evidence(row, row.lag)
+    evidence, length = _evidence(row, row.lag, fast)
     # To go on is cheaper to prove than to begin, since the lag is known.
     goes_on = stands(row, REPEATED) and evidence >= limit / 3
     lag = _nearest_lag(row, distances)
-    fresh_evidence, fresh_length = _evidence(row, lag)
+    fresh_evidence, fresh_length = _evidence(row, lag, fast)
     if fresh_evidence > max(evidence, limit if stands(row, REPEATED) else 0.0):
         row.lag, evidence, length = lag, fresh_evidence, fresh_length
     point(row, 0).repeat_evidence = evidence
@@ -79,7 +84,7 @@ def check_repeat(row: Any, distances: NDArray[np.int16]) -> None:
 
 
 @kernel
-def _store(row: Any) -> None:
+def _store(row: Any, value: int) -> None:
     if row.stored == HISTORY_POINTS:
         row.stored -= FORGOTTEN_POINTS
         for k in range(row.stored):
@@ -88,8 +93,8 @@ def _store(row: Any) -> None:
             row.milestones_ns[k] = row.milestones_ns[k + FORGOTTEN_POINTS // MILESTONE_POINTS]
     if row.stored % MILESTONE_POINTS == 0:
         row.milestones_ns[row.stored // MILESTONE_POINTS] = row.now_ns
-    change = round(point(row, 0).value) - round(point(row, 1).value)
-    row.changes[row.stored] = min(max(change, -127), 127)
+    row.changes[row.stored] = min(max(value - row.stored_value, -127), 127)
+    row.stored_value = value
     row.stored += 1
 
 
@@ -120,7 +125,18 @@ def _nearest_lag(row: Any, distances: NDArray[np.int16]) -> int:
 
 
 @kernel
-def _evidence(row: Any, lag: int) -> tuple[float, int]:
+def _evidence(row: Any, lag: int, fast: bool) -> tuple[float, int]:
+    """The best ratio at a lag. For a fast sensor, also at each quarter of a point around it."""
+    best, best_length = 0.0, 0
+    for quarters in range(-2 * fast, 2 * fast + 1):
+        ratio, length = _likelihood_ratio(row, lag + quarters / 4)
+        if lag and ratio > best:
+            best, best_length = ratio, length
+    return best, best_length
+
+
+@kernel
+def _likelihood_ratio(row: Any, lag: float) -> tuple[float, int]:
     """The log-likelihood ratio for a repeat at a lag, and the number of points that give it.
 
     As a repeat, the readings are the earlier ones plus a straight line plus noise. As genuine,
@@ -128,7 +144,8 @@ def _evidence(row: Any, lag: int) -> tuple[float, int]:
     """
     best, best_length = 0.0, 0
     apart = errors = bends = sy = sxy = syy = 0.0
-    for age in range(min(MOST_POINTS, row.count, row.stored - lag) if lag else 0):
+    whole = max(int(lag), 0)
+    for age in range(min(MOST_POINTS, row.stored - whole - 1)):
         sy, sxy, syy = sy + apart, sxy + age * apart, syy + apart * apart
         n = age + 1
         if n >= LEAST_POINTS:
@@ -139,9 +156,11 @@ def _evidence(row: Any, lag: int) -> tuple[float, int]:
             if error > noise and age * math.log(error / noise) > best:
                 best, best_length = age * math.log(error / noise), n
         at, newest = point(row, age), row.stored - 1 - age
-        apart += row.changes[newest] - row.changes[newest - lag]
+        near, far = row.changes[newest - whole], row.changes[newest - whole - 1]
+        apart += row.changes[newest] - near - (lag - whole) * (far - near)
+        pace = at.steps / point(row, age + 1).steps if point(row, age + 1).steps > 0 else 0.0
         errors += abs(at.error) * at.steps
-        bends += abs(at.rate - at.inputs[0]) * at.steps
+        bends += abs(row.changes[newest] - row.changes[newest - 1] * pace)
     return best, best_length
 
 

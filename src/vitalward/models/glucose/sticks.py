@@ -81,10 +81,10 @@ def check_sticks(row: Any) -> None:
 def calibrated(row: Any) -> bool:
     """Whether the suspected jump took the sensor to the value of a stick at about that time."""
     for k in range(row.sticks.count - 1, max(row.sticks.count - DIARY_ENTRIES, 0) - 1, -1):
-        ahead_ns = row.jump_ns - row.sticks.times_ns[k % DIARY_ENTRIES]
-        if ahead_ns > CALIBRATION_NS:
+        time_ns = row.sticks.times_ns[k % DIARY_ENTRIES]
+        if time_ns < row.jump_ns - CALIBRATION_NS:
             break
-        if ahead_ns >= -LEAD_NS:
+        if time_ns <= min(row.jump_ns + LEAD_NS, row.now_ns - TRAIL_NS):
             stick = float(row.sticks.amounts[k % DIARY_ENTRIES])
             was = abs(_difference(row.jump_from, stick))
             if abs(_difference(row.jump_from + row.jump_size, stick)) < min(was, AGREEING_SHARE):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.kernel import kernel
-from vitalward.models.glucose.doses import DIARY, NO_SAMPLES, insulin_on_board, note, precedes
+from vitalward.models.glucose.doses import DIARY, insulin_on_board, note, precedes, samples_of
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import (
     GLUCOSE_ABOVE_RANGE_MG_DL,
@@ -54,9 +54,9 @@ class GlucoseTrends(StateTable):
         super().__init__(_ROW, version=1)
 
     def update(self, series: Mapping[str, Series]) -> dict[str, Series]:
-        glucose = series.get("glucose", NO_SAMPLES)
+        glucose = samples_of(series, "glucose")
         rates, iob = np.empty((2, len(glucose.slots)))
-        _follow(self.rows, glucose, series.get("bolus", NO_SAMPLES), rates, iob)
+        _follow(self.rows, glucose, samples_of(series, "bolus"), rates, iob)
         known = ~np.isnan(iob)
         derived = {
             "glucose_rate": Series(glucose.slots, glucose.times_ns, rates),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vitalward.models.glucose import memory, personal
-from vitalward.models.glucose.doses import NO_SAMPLES
+from vitalward.models.glucose.doses import samples_of
 from vitalward.models.glucose.judge import CHANGE, SCORES, judge
 from vitalward.models.glucose.profiles import pack_profile, unpack_profile
 from vitalward.models.glucose.rulings import MEANINGS, to_ruling
@@ -52,8 +52,7 @@ class GlucoseVetting(StateTable):
     def update(self, series: Mapping[str, Series]) -> Vetting:
         """Each score has a sample at each glucose reading."""
         glucose, bolus, carbs, sticks = (
-            series.get(name, NO_SAMPLES)
-            for name in ("glucose", "bolus", "carbs", "glucose_reference")
+            samples_of(series, name) for name in ("glucose", "bolus", "carbs", "glucose_reference")
         )
         cursor = np.zeros(4, np.int64)
         scores = np.empty((len(SCORES), len(glucose.slots)))
