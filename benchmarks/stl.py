@@ -21,9 +21,9 @@ FORMULAS = {
 }
 WINDOWS = (12, 288, 10_000)
 FRAME, FRAMES = 250, 240
-STREAMS, STEPS = 10_000, 40
-REPEATS = 5
-PEER_BUDGET_S = 0.5
+STREAMS, STEPS = 10_000, 80
+REPEATS = 7
+BUDGET_S = 0.3
 
 
 def glucose(rng, phases):
@@ -38,7 +38,7 @@ def best_ns(runs, samples):
     spent = [[] for _ in runs]
     for _ in range(REPEATS):
         for prepare, times in zip(runs, spent, strict=True):
-            if sum(times) < PEER_BUDGET_S:
+            if sum(times) < BUDGET_S:
                 run = prepare()
                 start = time.process_time()
                 run()

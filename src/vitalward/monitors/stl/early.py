@@ -2,62 +2,94 @@
 
 A watcher marks the rows where its subject is sure to have one sign, whatever comes next. Its column
 is positive at marked rows, and its vector lists those marked in this step. Marks are never undone.
+FINAL lists the rows that its subject has just settled, EITHER and BOTH watch an `or`, and SWEEP
+watches a window or a shift.
 """
 
 from typing import Any
 
-from vitalward.monitors.stl.memory import WORD, cursor_at, floats, inlined, ints, node_at, reserve
-from vitalward.monitors.stl.operators import BOTH, EITHER, SHIFT, SWEEP, UNTIL, before
+from vitalward.monitors.stl.memory import (
+    WORD,
+    cursor_at,
+    inlined,
+    ints,
+    node_at,
+    reserve,
+    stale_of,
+    times_of,
+    values_of,
+)
+from vitalward.monitors.stl.operators import EITHER, FINAL, SHIFT, SWEEP, UNTIL, before
 
 
 @inlined
 def watch(program: Any, address: int, header: int, start: int, held: bool) -> None:
     """Bring the watcher at `address` up to date with the new rows, which begin at `start`."""
     node, rows = node_at(address), program.rows
-    subject, marks = node_at(node.subject), floats(node.values)
+    subject, node.size, count = node_at(node.subject), 0, 0
+    news = ints(reserve(address, rows - subject.start + 1))
+    final, wanted = values_of(subject), node.value
+    if node.op == FINAL:
+        for i in range(subject.start, subject.done):
+            news[count] = i
+            count += wanted * final[i] > 0
+        node.size = count
+        return
+    node.values, node.done = program.times + node.column * program.stride, rows
+    marks = values_of(node)
     for i in range(start, rows):
         marks[i] = 0.0
-    node.size, node.done, count = 0, rows, 0
-    news = ints(reserve(address, rows - subject.start + 1))
-    if node.op in (EITHER, BOTH):
-        a, b = node_at(node.a), node_at(node.b)
-        a_marks, b_marks, needed = floats(a.values), floats(b.values), 2 if node.op == BOTH else 1
-        for side in range(2):
-            operand = node_at(node.b if side else node.a)
-            for k in range(operand.size):
-                i = ints(operand.address)[k]
-                sure = a_marks[i] + b_marks[i] >= needed
-                news[count] = i
-                count += sure & (marks[i] == 0)
-                marks[i] = sure
-    else:
-        final, wanted, first = floats(subject.values), node.value, subject.start
-        if node.op == SWEEP:
-            first = max(first, cursor_at(header + node.cursor).done)
-        for i in range(first, subject.done):
+    if node.op == SWEEP:
+        for i in range(max(subject.start, cursor_at(header + node.cursor).done), subject.done):
             sure = wanted * final[i] > 0
             news[count] = i
             count += sure & (marks[i] == 0)
             marks[i] = sure
-        if node.op == SWEEP and subject.op == SHIFT:
+        if subject.op == SHIFT:
             count += _follow(program, node, node.address + WORD * count)
-        elif node.op == SWEEP:
+        else:
             count += _sweep(program, node, header, held, node.address + WORD * count)
+        if program.gaps:
+            count = _unmark_gaps(program, node, count)
+    else:
+        for side in range(2):
+            operand, other = (
+                node_at(node.b if side else node.a),
+                node_at(node.a if side else node.b),
+            )
+            other, sign = (
+                (node_at(other.subject), other.value) if other.op == FINAL else (other, 1.0)
+            )
+            fresh, enough = ints(operand.address), node.op == EITHER
+            for k in range(operand.size):
+                i = fresh[k]
+                sure = enough or (i < other.done and sign * values_of(other)[i] > 0)
+                news[count] = i
+                count += sure & (marks[i] == 0)
+                marks[i] = sure
     node.size = count
 
 
 @inlined
-def _in_gap(program: Any, subject: Any, row: int) -> bool:
-    return bool(program.gaps != 0 and ints(program.stale)[row] & subject.signals != 0)
+def _unmark_gaps(program: Any, node: Any, count: int) -> int:
+    """A row that opens a gap is unknown, whatever its window holds."""
+    news, signals, kept = ints(node.address), node_at(node.subject).signals, 0
+    for k in range(count):
+        if stale_of(program)[news[k]] & signals:
+            values_of(node)[news[k]] = 0.0
+        else:
+            news[kept] = news[k]
+            kept += 1
+    return kept
 
 
 @inlined
 def _follow(program: Any, node: Any, news: int) -> int:
     """Mark the rows next to the operand's marks."""
-    subject, operand, marks, count = node_at(node.subject), node_at(node.b), floats(node.values), 0
+    subject, operand, marks, count = node_at(node.subject), node_at(node.b), values_of(node), 0
     for i in range(subject.done, min(program.rows, operand.done - subject.low)):
-        sure = node.b_sign * floats(operand.values)[i + subject.low] > 0
-        if sure and marks[i] == 0 and not _in_gap(program, subject, i):
+        sure = node.b_sign * values_of(operand)[i + subject.low] > 0
+        if sure and marks[i] == 0:
             marks[i], ints(news)[count] = 1.0, i
             count += 1
     return count
@@ -73,8 +105,8 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
     ahead, rows behind a waiting one can be sure first, so the sweep goes on without the cursor.
     """
     subject, a, b = node_at(node.subject), node_at(node.a), node_at(node.b)
-    cursor, times, rows = cursor_at(header + node.cursor), ints(program.times), program.rows
-    marks, a_marks, b_marks = floats(node.values), floats(a.values), floats(b.values)
+    cursor, times, rows = cursor_at(header + node.cursor), times_of(program), program.rows
+    marks, a_marks, b_marks = values_of(node), values_of(a), values_of(b)
     a_sign, b_sign, a_rows, b_rows = node.a_sign, node.b_sign, a.done, b.done
     a_final, b_final = node_at(subject.a).done, node_at(subject.b).done
     true, guarded, low, high = node.value > 0, subject.op == UNTIL, subject.low, subject.high
@@ -105,15 +137,11 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
         reached = not guarded or k >= j
         if true:
             sure = inside and reached
-            never = guarded and k < j <= b_final and k < a_final
+            never = not reached and j <= b_final and k < a_final
         else:
             sure = not reached or (not inside and end_ns <= now_ns)
             never = inside and j < b_final and (not guarded or j <= a_final)
-        if sure:
-            if marks[i] == 0 and not _in_gap(program, subject, i):
-                marks[i], ints(news)[count] = 1.0, i
-                count += 1
-        elif not never:
+        if not (sure or never):
             if true and j == rows:
                 break
             # No later window has both left row j behind and ended, and `a` has not failed.
@@ -121,7 +149,18 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
             if not true and alone and (j == rows or times[j] - low >= now_ns - high):
                 break
             waiting = True
-        i += 1
+        # The rows up to `same_ns` rest on the same evidence.
+        if inside or not reached:
+            same_ns = times[j if reached else k] - low
+        else:
+            same_ns = (times[j] - 1 if j < rows else now_ns) - high
+        first, i = i, i + 1
+        while i < rows and times[i] <= same_ns:
+            i += 1
+        for row in range(first, i if sure else first):
+            ints(news)[count] = row
+            count += marks[row] == 0
+            marks[row] = 1.0
         if not waiting:
             kept_i = i
     cursor.done, cursor.right, cursor.middle = kept_i, kept_j, kept_k

@@ -19,12 +19,17 @@ from vitalward.monitors.stl.memory import (
     free,
     inlined,
     inner,
+    int_column,
     ints,
     memmove,
     node_at,
+    prefetch,
     program_at,
     reserve,
+    stale_of,
     stream_at,
+    times_of,
+    values_of,
     vector_at,
 )
 from vitalward.monitors.stl.operators import (
@@ -40,14 +45,17 @@ from vitalward.monitors.stl.operators import (
 )
 from vitalward.signals.times import FOREVER, NEVER
 
+Ints, Floats = NDArray[np.int64], NDArray[np.float64]
+
 STEP_ROWS = 512  # Few enough that a step's columns stay in the first-level cache.
 MIN_ROOM = 16
+LOOK_AHEAD, CACHE_LINE = 2, 64  # A fleet outgrows the cache, so streams are fetched early.
 SPARE_ROWS = 2  # One for an unknown end, and one for the time after the last row.
 ABSENT = 0x7FF8_0000_0A85_E171  # The bits of the NaN that stands for "not in this row".
 
-# A report starts with its counts of final rows, violations and decisions, or with REFUSED and a
-# row. Then come these vectors, with the verdicts after the values.
-REFUSED, COUNTS = -1, 3
+# A report starts with its counts of final rows, violations and decisions. Then come these
+# vectors, with the verdicts after the values.
+COUNTS = 3
 TIMES, STREAMS, VALUES, VIOLATED_TIMES, VIOLATED_STREAMS, DECISIONS = range(6)
 OUTPUTS = 6
 DECISION_FIELDS = 5  # Stream, time, verdict, time known and onset. Each node's value follows.
@@ -75,16 +83,17 @@ def _oldest(program: Any, header: int) -> int:
 
 @inner
 def _make_room(program: Any, header: int, wanted: int) -> None:
-    """Drop the rows that no node needs, and leave as much room again as the rest take up."""
-    stream, oldest = stream_at(header), _oldest(program, header)
+    """Drop the rows that no node needs, and leave room in proportion to the rest."""
+    stream, oldest = stream_at(header), stream_at(header).oldest
     live, room, block = stream.rows - oldest, stream.room, stream.block
-    needed = 2 * live + wanted + SPARE_ROWS
+    needed = live + live // 2 + wanted + SPARE_ROWS
     if room < needed or room > 8 * needed + MIN_ROOM:
-        room = min(max(needed + needed // 2, MIN_ROOM), 2 * program.max_rows + SPARE_ROWS)
+        room = min(max(needed + live // 2 + wanted, MIN_ROOM), 2 * program.max_rows + SPARE_ROWS)
         block = allocate(0, room * program.columns)
-    for column in range(program.columns):
-        source = stream.block + WORD * (column * stream.room + oldest - stream.first)
-        memmove(block + WORD * column * room, source, WORD * live)
+    step = program.step
+    for lane in range(program.columns if step == 1 else 1):
+        source = stream.block + WORD * (lane * stream.room + step * (oldest - stream.first))
+        memmove(block + WORD * lane * room, source, WORD * step * live)
     if block != stream.block:
         free(stream.block)
     stream.block, stream.room, stream.first = block, room, oldest
@@ -92,8 +101,13 @@ def _make_room(program: Any, header: int, wanted: int) -> None:
 
 @inlined
 def _bind(program: Any, stream: Any) -> None:
-    program.times, program.stride = stream.block - WORD * stream.first, WORD * stream.room
-    program.stale = program.times + program.gaps * program.stride
+    program.times = stream.block - WORD * program.step * stream.first
+    program.stride = WORD * stream.room if program.step == 1 else WORD
+
+
+@inlined
+def _cells(program: Any, column: int) -> Any:
+    return int_column(program.times + column * program.stride, program.step)
 
 
 @inlined
@@ -114,11 +128,12 @@ def _open_unknown(program: Any, header: int) -> None:
     _make_room(program, header, 1)
     _bind(program, stream)
     for column in range(program.columns):
-        ints(program.times + column * program.stride)[0] = 0 if column else NEVER
+        _cells(program, column)[0] = 0 if column else NEVER
     for address in range(program.nodes, program.values, NODE_BYTES):
         node = node_at(address)
         if node.column:
-            floats(program.times + node.column * program.stride)[0] = node.unknown
+            _place(program, address, 0, 1)
+            values_of(node)[0] = node.unknown
         if node.cursor:
             cursor_at(header + node.cursor).done = 1
     stream.rows, stream.held, stream.decided = 1, 1, 1
@@ -133,14 +148,14 @@ def _take(
     With holds, a signal keeps its value in rows that lack it, and a row is added for the moment
     that it goes stale.
     """
-    stream, times, new = stream_at(header), ints(program.times), ints(times_at)
+    stream, times, new = stream_at(header), times_of(program), ints(times_at)
     row = stream.rows
     if not program.gaps:
         count = min(offered, room)
         for i in range(count):
             times[row + i] = new[i]
         for address in range(program.constants, program.signals, NODE_BYTES):
-            out, values = floats(node_at(address).values), floats(values_at)
+            out, values = values_of(node_at(address)), floats(values_at)
             for i in range(count):
                 out[row + i] = values[i]
             values_at += WORD * total
@@ -160,9 +175,9 @@ def _take(
             elif expiry_ns[0] <= now_ns or expiry_ns[0] == FOREVER:
                 value[0], expiry_ns[0] = math.nan, FOREVER
                 stale |= node.signals
-            floats(node.values)[stream.rows] = value[0]
+            values_of(node)[stream.rows] = value[0]
             cell += WORD * total
-        times[stream.rows], ints(program.stale)[stream.rows] = now_ns, 0 if real else stale
+        times[stream.rows], stale_of(program)[stream.rows] = now_ns, 0 if real else stale
         stream.rows += 1
         used += real
     return used
@@ -173,7 +188,7 @@ def _evaluate(program: Any, header: int, start: int) -> None:
     """Compute every node as far as it is final, given new rows from `start`."""
     rows, held = stream_at(header).rows, stream_at(header).held != 0
     program.rows = rows
-    ints(program.times)[rows] = NEVER if program.ending == CUT else FOREVER
+    times_of(program)[rows] = NEVER if program.ending == CUT else FOREVER
     for address in range(program.nodes, program.signals, NODE_BYTES):
         node_at(address).done = rows
     for address in range(program.nodes, program.constants, NODE_BYTES):
@@ -183,7 +198,7 @@ def _evaluate(program: Any, header: int, start: int) -> None:
         op, cursor = node.op, cursor_at(header + node.cursor)
         first = cursor.done if node.cursor else start
         _place(program, address, first, rows)
-        out, done = floats(node.values), rows
+        out, done = values_of(node), rows
         if op == PARAMETER:
             for i in range(first, rows):
                 out[i] = floats(header + node.field)[0] if node.field else node.value
@@ -204,7 +219,7 @@ def _evaluate(program: Any, header: int, start: int) -> None:
                 done = slide(UNTIL, program, node, cursor, slack_ns)
             # A row that opens a gap stands for the whole gap, of which nothing can be said.
             for i in range(first, done if program.gaps else first):
-                if ints(program.stale)[i] & node.signals:
+                if stale_of(program)[i] & node.signals:
                     out[i] = node.unknown
         if program.ending == UNKNOWN_BEYOND:
             out[rows - 1] = node.unknown
@@ -212,20 +227,18 @@ def _evaluate(program: Any, header: int, start: int) -> None:
         if node.cursor:
             cursor.done = done
     for address in range(program.values, program.watchers, NODE_BYTES):
-        node = node_at(address)
-        node.values = program.times + node.column * program.stride
         watch(program, address, header, start, held)
 
 
 @inlined
 def _is_real(program: Any, row: int) -> bool:
-    return bool(program.gaps == 0 or ints(program.stale)[row] == 0)
+    return bool(program.gaps == 0 or stale_of(program)[row] == 0)
 
 
 @inlined
 def _report(program: Any, slot: int) -> None:
-    root, times, sign = node_at(program.root), ints(program.times), program.root_sign
-    values, start = floats(root.values), root.start
+    root, times, sign = node_at(program.root), times_of(program), program.root_sign
+    values, start = values_of(root), root.start
     count = root.done - start - (program.ending == UNKNOWN_BEYOND)
     out_times = ints(_extend(program, TIMES, count))
     out_streams = ints(_extend(program, STREAMS, count))
@@ -242,15 +255,18 @@ def _report(program: Any, slot: int) -> None:
             out_times[i], out_streams[i] = times[start + i], slot
             out_values[i] = sign * values[start + i]
     if program.violation:
-        watcher, real = node_at(program.violation), 0
+        watcher = node_at(program.violation)
         news, count = ints(watcher.address), watcher.size
+        if program.gaps:
+            count = 0
+            for k in range(watcher.size):
+                news[count] = news[k]
+                count += _is_real(program, news[k])
+            watcher.size = count
         out_times = ints(_extend(program, VIOLATED_TIMES, count))
         out_streams = ints(_extend(program, VIOLATED_STREAMS, count))
         for k in range(count):
-            out_times[real], out_streams[real] = times[news[k]], slot
-            real += _is_real(program, news[k])
-        for output in range(VIOLATED_TIMES, VIOLATED_STREAMS + 1):
-            vector_at(program.outputs + output * VECTOR_BYTES).size -= count - real
+            out_times[k], out_streams[k] = times[news[k]], slot
 
 
 @inlined
@@ -260,10 +276,10 @@ def _trace_causes(program: Any, header: int, row: int) -> int:
     Each node keeps its sign and its onset. When the sign changes, the onset is that of the operands
     that agree: the earliest if one is enough, the latest if all are needed.
     """
-    causes, now_ns = ints(header + program.causes), ints(program.times)[row]
+    causes, now_ns = ints(header + program.causes), times_of(program)[row]
     for address in range(program.signals, program.values, NODE_BYTES):
         node, own = node_at(address), 2 * ((address - program.signals) // NODE_BYTES)
-        value = floats(node.values)[row]
+        value = values_of(node)[row]
         sign = (value > 0) - (value < 0)
         if sign != causes[own]:
             onset_ns = NEVER
@@ -281,18 +297,17 @@ def _trace_causes(program: Any, header: int, row: int) -> int:
 @inner
 def _decide(program: Any, header: int, slot: int) -> None:
     """Report verdicts in order, each as soon as it is certain. A violation waits for no row."""
-    stream, root, times = stream_at(header), node_at(program.root), ints(program.times)
+    stream, root, times = stream_at(header), node_at(program.root), times_of(program)
     violation, satisfaction = node_at(program.violation), node_at(program.satisfaction)
     forced, nodes = root.done, (program.values - program.nodes) // NODE_BYTES
     for k in range(violation.size if program.violation else 0):
-        if _is_real(program, ints(violation.address)[k]):
-            forced = max(forced, ints(violation.address)[k] + 1)
+        forced = max(forced, ints(violation.address)[k] + 1)
     for row in range(stream.decided, stream.rows - (program.ending == UNKNOWN_BEYOND)):
-        value = program.root_sign * floats(root.values)[row] if row < root.done else 0.0
+        value = program.root_sign * values_of(root)[row] if row < root.done else 0.0
         if program.violation:
-            value -= floats(violation.values)[row]
+            value -= values_of(violation)[row]
         if program.satisfaction:
-            value += floats(satisfaction.values)[row]
+            value += values_of(satisfaction)[row]
         if value == 0 and row >= forced and _is_real(program, row):
             break
         stream.decided = row + 1
@@ -304,7 +319,7 @@ def _decide(program: Any, header: int, slot: int) -> None:
             fields[3], fields[4] = stream.last_ns, onset_ns if value != 0 else times[row]
             for index in range(nodes):
                 node = node_at(program.nodes + index * NODE_BYTES)
-                parts[index] = floats(node.values)[row] if row < node.done else node.unknown
+                parts[index] = values_of(node)[row] if row < node.done else node.unknown
 
 
 @inner
@@ -316,8 +331,7 @@ def _run(program: Any, slot: int, times_at: int, values_at: int, total: int, cou
         if stream.rows == 0 and (program.unknown_outside or stream.overflows):
             _open_unknown(program, header)
         wanted = 1 if program.explain or finishing else min(count, STEP_ROWS)
-        if stream.rows + wanted - stream.first > program.max_rows:
-            wanted = min(wanted, program.max_rows - (stream.rows - _oldest(program, header)))
+        wanted = min(wanted, program.max_rows - (stream.rows - stream.oldest))
         if stream.rows + wanted + SPARE_ROWS > stream.first + stream.room:
             _make_room(program, header, wanted)
         start = stream.rows
@@ -335,13 +349,14 @@ def _run(program: Any, slot: int, times_at: int, values_at: int, total: int, cou
             times_at, values_at = times_at + WORD * used, values_at + WORD * used
             count -= used
         _evaluate(program, header, start)
+        stream.oldest = _oldest(program, header)
         _report(program, slot)
         if program.explain:
             _decide(program, header, slot)
         if program.ending:
             # The parameters, at the header's end, stay. So do held values after an overflow.
             stream.overflows = 0 if finishing else stream.overflows + 1
-            stream.first, stream.rows, stream.decided = 0, 0, 0
+            stream.first, stream.oldest, stream.rows, stream.decided = 0, 0, 0, 0
             stream.held = stream_at(program.blank).held
             size = (program.parameters if finishing else program.holds) - STREAM_BYTES
             memmove(header + STREAM_BYTES, program.blank + STREAM_BYTES, size)
@@ -350,13 +365,13 @@ def _run(program: Any, slot: int, times_at: int, values_at: int, total: int, cou
 @inlined
 def _append_unknown(program: Any, stream: Any) -> None:
     row = stream.rows
-    ints(program.times)[row] = (
-        ints(program.times)[row - 1] + 1 if row > stream.first else stream.last_ns
+    times_of(program)[row] = (
+        times_of(program)[row - 1] + 1 if row > stream.first else stream.last_ns
     )
     if program.gaps:
-        ints(program.stale)[row] = 0
+        stale_of(program)[row] = 0
     for address in range(program.constants, program.signals, NODE_BYTES):
-        floats(node_at(address).values)[row] = math.nan
+        values_of(node_at(address))[row] = math.nan
     stream.rows, stream.held = row + 1, 1
 
 
@@ -382,17 +397,33 @@ def _first_fault(program: Any, times: Any, slots: Any, count: int, single: bool)
     return -1
 
 
+@inlined
+def _prefetch(program: Any, soon: int, later: int) -> None:
+    """Fetch one stream's header, and the ends and middle of the rows of one whose header has come."""
+    for offset in range(0, program.header_bytes, CACHE_LINE):
+        prefetch(program.headers + later * program.header_bytes + offset)
+    stream = stream_at(program.headers + soon * program.header_bytes)
+    row_bytes = WORD * program.step
+    for row in (stream.oldest, (stream.oldest + stream.rows) // 2, stream.rows):
+        for offset in range(0, 2 * row_bytes, CACHE_LINE):
+            prefetch(stream.block + row_bytes * (row - stream.first) + offset)
+
+
 @inner
-def _advance(address: int, times_at: int, values_at: int, slots_at: int, count: int) -> Any:
+def _advance(address: int, times_at: int, values_at: int, slots_at: int, count: int) -> Ints:
     program, slots, single = program_at(address), ints(slots_at), slots_at == 0
     for output in range(OUTPUTS):
         vector_at(program.outputs + output * VECTOR_BYTES).size = 0
-    fault = _first_fault(program, ints(times_at), slots, count, single) if times_at else -1
+    program.fault = _first_fault(program, ints(times_at), slots, count, single) if times_at else -1
+    if program.fault >= 0:
+        raise IndexError
     start = 0
-    while start < count and fault < 0:
+    while start < count:
         slot, end = (0, count) if single else (slots[start], start + 1)
         while end < count and slots[end] == slot:
             end += 1
+        if not single and end + 2 * LOOK_AHEAD < count:
+            _prefetch(program, slots[end + LOOK_AHEAD], slots[end + 2 * LOOK_AHEAD])
         rows = end - start if times_at else 0
         _run(program, slot, times_at + WORD * start, values_at + WORD * start, count, rows)
         start = end
@@ -404,8 +435,6 @@ def _advance(address: int, times_at: int, values_at: int, slots_at: int, count: 
     at = np.int64(report.ctypes.data)
     counts = ints(at)
     counts[0], counts[1], counts[2] = final, violated if program.violation else -1, decided
-    if fault >= 0:
-        counts[0], counts[1] = REFUSED, fault
     at += WORD * COUNTS
     for output in range(OUTPUTS):
         vector = vector_at(program.outputs + output * VECTOR_BYTES)
@@ -423,45 +452,49 @@ def _advance(address: int, times_at: int, values_at: int, slots_at: int, count: 
 
 
 @kernel
-def advance(
-    program: int,
-    times_ns: NDArray[np.int64],
-    values: NDArray[np.float64],
-    slots: NDArray[np.int64] | None,
-) -> NDArray[np.int64]:
-    """Judge new rows. `values` holds all of one signal, then all of the next."""
-    slots_at = 0 if slots is None else np.int64(slots.ctypes.data)
+def advance(program: int, times_ns: Ints, values: Floats) -> Ints:
+    """Judge new rows of stream 0. `values` holds all of one signal, then all of the next.
+
+    Raises IndexError, having changed nothing, if the row `program.fault` is not acceptable.
+    """
     times_at, values_at = np.int64(times_ns.ctypes.data), np.int64(values.ctypes.data)
-    report: NDArray[np.int64] = _advance(program, times_at, values_at, slots_at, len(times_ns))
-    return report
+    return _advance(program, times_at, values_at, np.int64(0), len(times_ns))
 
 
 @kernel
-def finish(program: int, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+def advance_streams(program: int, times_ns: Ints, values: Floats, slots: Ints) -> Ints:
+    """As `advance`, for the stream that each row names."""
+    times_at, values_at = np.int64(times_ns.ctypes.data), np.int64(values.ctypes.data)
+    return _advance(program, times_at, values_at, np.int64(slots.ctypes.data), len(times_ns))
+
+
+@kernel
+def finish(program: int, slots: Ints) -> Ints:
     """End the streams in `slots`."""
     nowhere = np.int64(0)
     return _advance(program, nowhere, nowhere, np.int64(slots.ctypes.data), len(slots))
 
 
 @kernel
-def export(address: int, header: int) -> NDArray[np.int64]:
+def export(address: int, header: int) -> Ints:
     """A row for each column of a stream's block, with the cells that are still needed."""
     program, stream = program_at(address), stream_at(header)
-    oldest = _oldest(program, header)
+    oldest = stream.oldest
     cells = np.empty((program.columns, stream.rows - oldest), np.int64)
     _bind(program, stream)
     for column in range(program.columns):
         for row in range(oldest, stream.rows):
-            cells[column, row - oldest] = ints(program.times + column * program.stride)[row]
+            cells[column, row - oldest] = _cells(program, column)[row]
     return cells
 
 
 @kernel
-def adopt(header: int, cells: NDArray[np.int64]) -> None:
+def adopt(address: int, header: int, cells: Ints) -> None:
     """Give a stream that has no block the one that `export` described."""
-    stream, (columns, live) = stream_at(header), cells.shape
+    program, stream, (columns, live) = program_at(address), stream_at(header), cells.shape
     stream.block = allocate(0, columns * (live + SPARE_ROWS))
     stream.room, stream.first = live + SPARE_ROWS, stream.rows - live
+    _bind(program, stream)
     for column in range(columns):
         for row in range(live):
-            ints(stream.block)[column * stream.room + row] = cells[column, row]
+            _cells(program, column)[stream.first + row] = cells[column, row]

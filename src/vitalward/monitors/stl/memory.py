@@ -4,14 +4,19 @@ Each stream owns a block from the C heap that grows and shrinks with its own win
 stream costs no other stream memory. Kernels pass pointers, not arrays, because an array argument
 costs more than judging a row. Rows are numbered from the start of a stream, and a column's address
 is offset so that a row's number indexes it.
+
+A lone stream gets long runs of rows, so its block is laid out by column, for vector instructions. A
+fleet gets a row or two for each stream and outgrows the cache, so its blocks are laid out by row.
 """
 
+import operator
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from vitalward.kernel import kernel
 
@@ -32,6 +37,7 @@ NODE = _record(
     "subject "  # The node whose verdict a watcher anticipates.
     "low high slack held "  # The window is [t + low, t + high]; see `operators.before`.
     "column "  # Its place in the stream's block, or 0 if no row is needed after the step.
+    "step "  # Words from one row of its column to the next.
     "front "  # The first column of a window's front stack.
     "cursor "  # The offset of its CURSOR in the stream's header, or 0.
     "field "  # The offset in the header of a parameter, or of a signal's value and expiry.
@@ -46,17 +52,19 @@ NODE = _record(
 CURSOR = _record("done left middle right", "back_a back_b")
 
 # The start of a stream's header. Its block has `room` rows of each column, from row `first`.
-STREAM = _record("block room first rows last_ns held decided overflows")
+STREAM = _record("block room first rows oldest last_ns held decided overflows")
 
 PROGRAM = _record(
     "nodes constants signals values watchers "  # The table's address, and where each part ends.
     "root violation satisfaction "  # Nodes. The last two are watchers, or 0.
-    "columns gaps "  # How many columns a block has. `gaps` is the one of stale signals, or 0.
+    "columns step "  # How many columns a block has, and the words from one row to the next.
+    "gaps "  # 1 if the second column says which signals are stale in a row that opens a gap.
     "headers header_bytes blank "  # `blank` is the header of a stream with no rows.
     "causes holds parameters "  # Where these parts of a header start, after its cursors.
     "streams latest "  # `latest` is the address of the newest time that each stream accepted.
+    "fault "  # The row that was refused.
     "max_rows unknown_outside explain delayed outputs "
-    "times stride stale rows ending",  # During a step: the columns and rows of the stream.
+    "times stride rows ending",  # During a step: the columns and rows of the stream.
     "root_sign",
 )
 
@@ -82,6 +90,61 @@ node_at = _cast(numba.from_dtype(NODE))
 cursor_at = _cast(numba.from_dtype(CURSOR))
 stream_at = _cast(numba.from_dtype(STREAM))
 program_at = _cast(numba.from_dtype(PROGRAM))
+
+
+class _Column(types.CPointer):  # type: ignore[misc]
+    """A pointer and a step: `column[row]` is `pointer[row * step]`."""
+
+
+@register_model(_Column)
+class _ColumnModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, column: Any) -> None:
+        members = [("cells", types.CPointer(column.dtype)), ("step", types.int64)]
+        super().__init__(manager, column, members)
+
+
+def _cell(builder: Any, column: Any, row: Any) -> Any:
+    offset = builder.mul(row, builder.extract_value(column, 1), flags=["nsw"])
+    return builder.gep(builder.extract_value(column, 0), [offset], inbounds=True)
+
+
+@lower_builtin(operator.getitem, _Column, types.Integer)  # type: ignore[untyped-decorator]
+def _read(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+    return builder.load(_cell(builder, *arguments))
+
+
+@lower_builtin(operator.setitem, _Column, types.Integer, types.Any)  # type: ignore[untyped-decorator]
+def _write(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+    builder.store(arguments[2], _cell(builder, *arguments[:2]))
+
+
+def _column_of(dtype: Any) -> Any:
+    column = _Column(dtype)
+    column.name = f"column({dtype})"
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        made = context.make_helper(builder, column)
+        made.cells, made.step = builder.inttoptr(arguments[0], made.cells.type), arguments[1]
+        return made._getvalue()
+
+    return intrinsic(lambda _context, address, step: (column(types.int64, types.int64), generate))
+
+
+int_column, float_column = _column_of(types.int64), _column_of(types.float64)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_context: Any, address: Any) -> Any:
+    """Start to fetch `address` into the cache, for writing. Any address is allowed."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer, whole = ir.IntType(8).as_pointer(), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(whole, (1, 3, 1))])
+
+    return types.void(types.int64), generate
+
 
 realloc = types.ExternalFunction("realloc", types.int64(types.int64, types.int64))
 free = types.ExternalFunction("free", types.void(types.int64))
@@ -109,6 +172,21 @@ def reserve(address: int, more: int) -> int:
         vector.room = 2 * (vector.size + more)
     end: int = vector.address + WORD * vector.size
     return end
+
+
+@inlined
+def values_of(node: Any) -> Any:
+    return float_column(node.values, node.step)
+
+
+@inlined
+def times_of(program: Any) -> Any:
+    return int_column(program.times, program.step)
+
+
+@inlined
+def stale_of(program: Any) -> Any:
+    return int_column(program.times + program.stride, program.step)
 
 
 @kernel

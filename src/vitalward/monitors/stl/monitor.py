@@ -3,8 +3,9 @@
 import copy
 import weakref
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,6 +26,7 @@ MAX_STREAMS = 1_000_000
 MAX_BYTES = 256 * 2**20
 _MIN_ROWS = 16
 _INT, _FLOAT = np.dtype(np.int64), np.dtype(np.float64)
+_contiguous = np.ascontiguousarray
 _ABSENT = np.int64(engine.ABSENT).view(np.float64)
 _ROOM, _ROWS, _LAST, _OVERFLOWS = (
     STREAM.names.index(name)  # type: ignore[union-attr]
@@ -82,7 +84,10 @@ class Monitor:
         if self._max_rows < _MIN_ROWS:
             least = _MIN_ROWS * row_bytes
             raise InputError(f"max_bytes is too small for this formula: give at least {least}")
+        if streams != 1 or explain:
+            program.lay_out_by_row()
         program.record["max_rows"] = self._max_rows
+        self._advance, self._advance_streams = _entry_points()
         self._address = program.record.ctypes.data
         self._layout = Layout(self.formula, program.parts, program.values) if explain else None
         self._only = self.signals[0] if len(self.signals) == 1 else ""
@@ -108,21 +113,25 @@ class Monitor:
         A signal is missing from every row if it is left out, and from the rows where its mask in
         `present` is false. NaN is a sample whose value is unknown. A refused call changes nothing.
         """
-        times = np.ascontiguousarray(times_ns)
+        times = _contiguous(times_ns)
         if times.dtype is not _INT or times.ndim != 1:
             times = _whole(times, "times_ns")
-        if self._only in signals and len(signals) == 1 and not present:
-            values = _column(signals[self._only], self._only, times)
-        else:
+        try:
+            values = _contiguous(signals[self._only], _FLOAT)
+            plain = len(signals) == values.ndim == 1 and len(values) == len(times) and not present
+        except (KeyError, TypeError, ValueError):
+            plain = False
+        if not plain:
             values = self._gather(times, signals, present or {})
-        slots = None
-        if stream is not None or self.streams != 1:
+        try:
+            if stream is None and self.streams == 1:
+                return Result(self._advance(self._address, times, values), self._layout)
             slots = self._slots(stream, len(times))
-        report = engine.advance(self._address, times, values, slots)
-        if report.item(0) == engine.REFUSED:
-            row = report.item(1)
-            raise self._refusal(row, int(times[row]), 0 if slots is None else int(slots[row]))
-        return Result(report, self._layout)
+            return Result(self._advance_streams(self._address, times, values, slots), self._layout)
+        except IndexError:
+            row = self._program.record["fault"].item()
+            slot = 0 if stream is None else self._slots(stream, len(times))[row]
+            raise self._refusal(row, int(times[row]), int(slot)) from None
 
     def finish(self, stream: ArrayLike | None = None) -> Result:
         """End some streams, or all: every open row becomes final, and the streams start afresh."""
@@ -186,7 +195,7 @@ class Monitor:
         np.cumsum(cells[0], out=cells[0])
         header[_ROWS:] = words[: len(header) - _ROWS]
         self._latest_ns[: self.streams][slot] = header[_LAST]
-        engine.adopt(header.ctypes.data, cells)
+        engine.adopt(self._address, header.ctypes.data, cells)
         return True
 
     def __deepcopy__(self, _memo: object = None) -> "Monitor":
@@ -246,6 +255,14 @@ class Monitor:
             f"row {row}: time {time_ns} is not after the one before it in stream {slot}: "
             "sort the rows, and put samples of the same time in one row"
         )
+
+
+@cache
+def _entry_points() -> tuple[Callable[..., Ints], Callable[..., Ints]]:
+    """The kernels without numba's dispatch on types, which takes as long as judging 50 rows."""
+    rows = "int64, int64[::1], float64[::1]"
+    one, many = cast(Any, engine.advance), cast(Any, engine.advance_streams)
+    return one.compile(f"({rows})"), many.compile(f"({rows}, int64[::1])")
 
 
 def _holds(hold_ns: int | Mapping[str, int], signals: tuple[str, ...]) -> dict[str, int]:

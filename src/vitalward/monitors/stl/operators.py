@@ -9,7 +9,7 @@ import math
 import sys
 from typing import Any
 
-from vitalward.monitors.stl.memory import floats, inlined, ints, node_at
+from vitalward.monitors.stl.memory import float_column, inlined, node_at, times_of, values_of
 from vitalward.signals.times import FOREVER
 
 TIE = sys.float_info.min
@@ -32,8 +32,8 @@ def lower(a: float, b: float) -> float:
 
 @inlined
 def pointwise(node: Any, start: int, done: int) -> None:
-    op, out = node.op, floats(node.values)
-    a, b = floats(node_at(node.a).values), floats(node_at(node.b).values)
+    op, out = node.op, values_of(node)
+    a, b = values_of(node_at(node.a)), values_of(node_at(node.b))
     if op in (GREATER, DIFFERENT):
         for i in range(start, done):
             margin = abs(a[i] - b[i]) if op == DIFFERENT else a[i] - b[i]
@@ -68,7 +68,7 @@ def arithmetic(op: int, a: float, b: float) -> float:
 def shift(program: Any, node: Any, cursor: Any) -> int:
     """`prev` and `next`: the operand `node.low` rows away."""
     operand, rows = node_at(node.a), program.rows
-    out, a = floats(node.values), floats(operand.values)
+    out, a = values_of(node), values_of(operand)
     done: int = rows if program.ending else min(max(operand.done - node.low, cursor.done), rows)
     for i in range(cursor.done, done):
         j = i + node.low
@@ -91,7 +91,7 @@ def before(times: Any, row: int, edge_ns: int, slack_ns: int) -> bool:
 @inlined
 def closed_until(program: Any, node: Any) -> int:
     """The latest time whose window has all its rows, each of them final."""
-    times, ready = ints(program.times), min(node_at(node.a).done, node_at(node.b).done)
+    times, ready = times_of(program), min(node_at(node.a).done, node_at(node.b).done)
     if program.ending:
         return FOREVER
     known_ns: int = times[ready] - 1 if ready < program.rows else times[ready - 1]
@@ -116,23 +116,33 @@ def slide(op: int, program: Any, node: Any, cursor: Any, slack_ns: int) -> int:
     itself to `middle`, in the `front` columns; `back` is the fold of the rest. When
     `left` reaches `middle`, the back becomes the front.
     """
-    times, rows, out = ints(program.times), program.rows, floats(node.values)
-    a, b = floats(node_at(node.a).values), floats(node_at(node.b).values)
-    front_b = floats(program.times + node.front * program.stride)
-    front_a = floats(program.times + (node.front + 1) * program.stride)
+    times, rows, out = times_of(program), program.rows, values_of(node)
+    step, front = program.step, program.times + node.front * program.stride
+    a, b = float_column(node_at(node.a).values, step), float_column(node_at(node.b).values, step)
+    front_b, front_a = float_column(front, step), float_column(front + program.stride, step)
     a_sign, b_sign, low, high = node.a_sign, node.b_sign, node.low, node.high
     left, middle, right = cursor.left, cursor.middle, cursor.right
     back_a, back_b = cursor.back_a, cursor.back_b
     last_ns = closed_until(program, node)
     i: int = cursor.done
     while i < rows and times[i] <= last_ns:
-        while right < rows and times[right] <= times[i] + high:
+        edge_ns, end_ns = times[i] + low, times[i] + high
+        # On irregular times a loop's length cannot be predicted, so take two steps branch-free.
+        if high != 0 and right + 2 < rows:
+            for j in range(right, right + 2):
+                cap = math.copysign(math.inf, float(times[j] - end_ns - 1))
+                new_a, new_b = higher(a_sign * a[j], cap), lower(b_sign * b[j], -cap)
+                back_a, back_b = join(op, back_a, back_b, new_a, new_b)
+            right += (times[right] <= end_ns) + (times[right + 1] <= end_ns)
+        while right < rows and times[right] <= end_ns:
             back_a, back_b = join(op, back_a, back_b, a_sign * a[right], b_sign * b[right])
             right += 1
         if low == -FOREVER:
             out[i], left = back_b, right
         else:
-            while left < right and before(times, left, times[i] + low, slack_ns):
+            if low != 0 and slack_ns < 0 and left + 2 < right:
+                left += (times[left] < edge_ns) + (times[left + 1] < edge_ns)
+            while left < right and before(times, left, edge_ns, slack_ns):
                 left += 1
             if left >= middle:
                 fold_a, fold_b = math.inf, -math.inf

@@ -172,9 +172,9 @@ class Program:
         nodes = list(lowering.nodes.values())
 
         # A row is kept if a later step may read it.
-        kept = {node for node in nodes if node.subject or (explain and root.node.delayed)}
+        kept = {node for node in nodes if node.op > ops.FINAL or (explain and root.node.delayed)}
         for node in nodes:
-            if node.delayed or node.op >= ops.SHIFT:
+            if _has_cursor(node) and not node.subject:
                 kept.update(node.operands)
         for node in kept:
             if node.op == ops.CONSTANT:
@@ -216,9 +216,7 @@ class Program:
                 row["column"], columns = columns, columns + 1
             if ops.SOME <= node.op <= ops.UNTIL and node.low != -FOREVER:
                 row["front"], columns = columns, columns + 1 + (node.op == ops.UNTIL)
-            if node.op == ops.SWEEP or (
-                not node.subject and (node.delayed or node.op >= ops.SHIFT)
-            ):
+            if _has_cursor(node):
                 row["cursor"] = place(*[0] * (len(CURSOR) - 2), math.inf, -math.inf)
 
         program = self.record[0]
@@ -245,7 +243,15 @@ class Program:
         program["header_bytes"], program["blank"] = self.blank.nbytes, self.blank.ctypes.data
         program["unknown_outside"], program["explain"] = unknown_outside, explain
         program["delayed"], program["outputs"] = root.node.delayed, self.outputs.ctypes.data
+        program["step"] = self.table["step"] = 1
         self.columns, self.values = columns, sum(node.op < ops.FINAL for node in nodes)
+
+    def lay_out_by_row(self) -> None:
+        self.record["step"] = self.table["step"][self.table["column"] > 0] = self.columns
+
+
+def _has_cursor(node: _Node) -> bool:
+    return node.op == ops.SWEEP if node.subject else node.delayed or node.op >= ops.SHIFT
 
 
 def _bits(word: float) -> int:
