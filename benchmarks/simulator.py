@@ -10,6 +10,7 @@ from vitalward.signals.times import DAY, HOUR, MINUTE, SECOND
 from vitalward.simulator import Event, VirtualPatient
 
 START_NS = 1_800_000_000 * SECOND
+AZT1D = {"channels": {"glucose": ["CGM", "Readings (CGM / BGM)"]}, "units": {"glucose": "mg/dL"}}
 FIGURES = ("mean", "CV %", "70-180 %", "<70 %", ">250 %", "5-min SD")
 
 
@@ -48,8 +49,12 @@ def main():
     print(f"lows at their second: {sum(map(crosses_on_time, range(1_000, 1_500)))} of 500")
 
     paths = sorted((recordings() / "azt1d").glob("*.csv"))
-    real = [read_recording(path).samples("glucose").values for path in paths]
+    real = [read_recording(path, **AZT1D).samples("glucose").values for path in paths]
     print(f"{'mean of people':16}" + "".join(f"{name:>10}" for name in FIGURES))
     for name, people in (("simulated", simulated), ("azt1d", real)):
         means = np.mean([figures(values) for values in people], axis=0)
         print(f"{name:16}" + "".join(f"{mean:10.1f}" for mean in means))
+
+
+if __name__ == "__main__":
+    main()
