@@ -1,43 +1,109 @@
-"""Heartbeats in an ECG."""
+"""Heartbeats in an ECG. docs/signals.md describes the method and its limits."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vitalward.errors import InputError
-from vitalward.models.peaks import Filters
-from vitalward.models.rhythm import Detector
+from vitalward.models.choice import Weights
+from vitalward.models.grid import CELL_S
+from vitalward.models.peaks import Filters, hann
+from vitalward.models.rhythm import MAX_DELAY_NS, Detector
 from vitalward.signals.batches import Segments
 from vitalward.signals.times import SECOND
 
-_BAND = np.convolve([1, 0, -1], np.convolve([1, 2, 1], [1, 1, 1])) / 12
-_SMOOTH = np.hanning(15)[1:-1] / 7
-ECG = Filters(_BAND.astype(np.float32), _SMOOTH.astype(np.float32), reach=14, stride=2)
+MIN_RATE_HZ, MAX_RATE_HZ = 50, 20_000
+_PIECE = 2**17  # samples at a time, so that memory does not grow with the recording
+
+# Zeros at 50 Hz and at 40 Hz, where the grid folds 60 Hz, remove the hum of either mains. The
+# curvature of what is left is strongest near 21 Hz, and the window is as long as a QRS complex.
+_NO_HUM = np.convolve([1, 1], [1, -2 * np.cos(2 * np.pi * 40 * CELL_S), 1])
+FILTERS = Filters((_NO_HUM / _NO_HUM.sum()).astype(np.float32), hann(9), reach=11, stride=2)
+
+# Fitted on the tuning records that docs/signals.md lists, and on harder versions of them.
+WEIGHTS = Weights(
+    bias=2.12,
+    height=1.31,
+    amplitude=0.78,
+    floor=-3.0,
+    contrast=1.76,
+    contrast_cap=3.34,
+    contrast_after=1.53,
+    contrast_first=1.52,
+    like=1.25,
+    twin=0.7,
+    foe=0.67,
+    excuse=0.92,
+    run=5.15,
+    blunt=0.5,
+    blunt_from=-1.91,
+    spike=34.28,
+    spike_from=0.83,
+    spike_sharpness=-1.31,
+    overdue=0.79,
+    close=19.85,
+    close_from=0.26,
+    echo=1.47,
+    echo_from=0.03,
+    echo_blunt=3.18,
+    echo_s=0.44,
+    herald=2.68,
+    early=6.86,
+    early_from=0.95,
+    early_excuse=0.6,
+    late=9.4,
+    late_from=1.05,
+    late_cap=3.16,
+    irregular=20.41,
+    learn_from=1.22,
+    relearn=1.5,
+    relearn_s=8.0,
+    relearn_sharpness=-1.8,
+)
 
 
 class BeatDetector(Detector):
-    """Finds the beats in one ECG lead of many patients."""
+    """Finds the beats in one ECG lead of many patients. A beat's time is the middle of its QRS."""
 
     def __init__(self) -> None:
-        super().__init__(ECG)
+        super().__init__(FILTERS, WEIGHTS)
 
 
 def detect_beats(samples_mv: ArrayLike, rate_hz: float) -> NDArray[np.int64]:
-    """The indices of the beats in one ECG lead, by the daemon's own causal detector."""
-    if not 50 <= rate_hz <= 20_000:
-        raise InputError(f"rate_hz is {rate_hz}: beats can be found from 50 to 20,000 Hz")
-    samples = np.asarray(samples_mv, np.float32)
-    if not len(samples):
-        return np.empty(0, np.int64)
-    samples = np.concatenate([samples, np.full(int(rate_hz), samples[-1])])
-    zero, step_ns = np.zeros(1, np.int64), SECOND / rate_hz
-    segments = Segments(
-        zero,
-        zero,
-        np.array([step_ns]),
-        np.array([float(rate_hz)]),
-        np.zeros(1, bool),
-        np.array([0, len(samples)]),
-        samples,
-    )
-    times_ns = BeatDetector().update(segments).beats.times_ns
-    return np.rint(times_ns / step_ns).astype(np.int64).clip(0, len(samples) - int(rate_hz) - 1)
+    """The indices of the beats in one ECG lead, found by the daemon's own causal detector.
+
+    The lead may have either polarity and any scale, with NaN for a missing sample.
+    """
+    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
+        raise InputError(
+            f"rate_hz is {rate_hz}: beats can be found from {MIN_RATE_HZ} to {MAX_RATE_HZ:,} Hz"
+        )
+    samples = np.asarray(samples_mv)
+    if samples.ndim != 1 or samples.dtype.kind not in "fiu":
+        raise InputError(
+            f"samples_mv has shape {samples.shape} and type {samples.dtype}: "
+            "give one lead as a one-dimensional array of numbers"
+        )
+    detector, step_ns, slots = BeatDetector(), SECOND / rate_hz, np.zeros(1, np.int64)
+
+    def feed(first: int, piece: NDArray[np.float32]) -> NDArray[np.int64]:
+        segments = Segments(
+            slots,
+            np.array([round(first * step_ns)]),
+            np.array([step_ns]),
+            np.array([rate_hz], np.float64),
+            np.array([first > 0]),
+            np.array([0, len(piece)]),
+            piece,
+        )
+        return detector.update(segments).beats.times_ns
+
+    found, last = [], np.float32(0)
+    for first in range(0, len(samples), _PIECE):
+        piece = samples[first : first + _PIECE].astype(np.float32)
+        found.append(feed(first, piece))
+        seen = piece[-1:] if np.isfinite(piece[-1]) else piece[np.isfinite(piece)]
+        last = seen[-1] if len(seen) else last
+    # A flat line after the end lets the last beats be decided.
+    found.append(feed(len(samples), np.full(round(MAX_DELAY_NS / step_ns), last)))
+    indices = np.rint(np.concatenate(found) / step_ns).astype(np.int64)
+    return indices.clip(0, len(samples) - 1)

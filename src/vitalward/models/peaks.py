@@ -1,7 +1,8 @@
-"""Peaks that may be beats: bursts of QRS-band energy in an ECG, upstrokes in a pulse wave.
+"""Peaks that may be beats: bursts of curvature in an ECG, upstrokes in a pulse wave.
 
-This stage measures and does not judge. Missing cells are spliced out, so its `clock` counts only
-the cells that were seen.
+This stage measures and does not judge. Missing cells are spliced out, so its clock counts only
+the cells that were seen. Each cell's sums run in one fixed order, so that results do not depend on
+where a block ends.
 """
 
 from typing import Any, NamedTuple
@@ -15,11 +16,25 @@ from vitalward.signals.batches import Segments
 from vitalward.signals.catalogue import TICK_NS
 
 TICK_CELLS = TICK_NS // CELL_NS
-HISTORY = 160  # cells kept of each trace
+HISTORY = 128  # cells kept of the strength, which is the window of the background
+RECENT = 64  # cells kept of the signal, enough to describe a peak once it is known
 BLOCK = 1024  # cells filtered at once, which stay in the processor's first cache
 SHAPE = 16  # points that describe a peak's wave
-RAW, BAND, STRENGTH = 0, 1, 2
+SHAPE_LENGTH = 2**14  # the length of those points as a vector of whole numbers
+RAW, SMOOTH, STRENGTH = 0, 1, 2
 PEAK, TICK, BLIND_TICK = 0, 1, 2
+
+# A pause goes on across a dropout of two one-second frames. A longer one restarts it.
+DROPOUT_CELLS = 250
+# Strength below this share of the signal's value is the rounding of single precision.
+ROUNDING = 2e-6
+# The strength of mains hum or of a steady drift never stands this far above its background.
+HUM = 1.25
+# A wave changes for longer than this. A step to a rail or a converter's last bit does not.
+GLITCH_CELLS = 5
+# A pulse wave rises faster than it falls. It is taken as upright unless the contrary is plain.
+INVERTED_BELOW = -0.1
+LEAN_TICKS = 24
 
 PEAKS_STATE = np.dtype(
     [
@@ -27,9 +42,11 @@ PEAKS_STATE = np.dtype(
         ("cell", "i8"),  # the number of the last cell seen
         ("splice", "i8"),  # the clock at the last splice
         ("skipped", "i8"),  # the cells left out there
+        ("restart", "i8"),  # the clock at the last splice that was more than a dropout
         ("offset", "f4"),  # added to the signal, so that a splice makes no step
-        ("lean", "f4"),  # positive if the signal rises faster than it falls
-        ("traces", "f4", (3, HISTORY)),
+        ("lean", "f4"),  # from −1 to 1, positive if the signal rises faster than it falls
+        ("signal", "f4", (2, RECENT)),  # raw and smooth
+        ("strength", "f4", (HISTORY,)),
     ]
 )
 
@@ -40,94 +57,190 @@ EVENT = np.dtype(
         ("known_ns", "i8"),
         ("time_ns", "i8"),  # of a peak; at a tick, the time up to which peaks have been found
         ("clock_s", "f8"),  # the same time on the clock
-        ("height", "f4"),  # at a tick, the greatest since the last
-        ("background", "f4"),
-        ("sharpness", "f4"),
-        ("amplitude", "f4"),
-        ("shape", "f4", (SHAPE,)),
+        ("restart_s", "f8"),
+        ("height", "f4"),  # a peak's strength; at a tick, the greatest since the last
+        ("background", "f4"),  # the strength between beats
+        ("amplitude", "f4"),  # from the wave's lowest point to its highest
+        ("abruptness", "f4"),
+        ("shape", "i2", (SHAPE,)),
     ]
 )
 
 
 class Filters(NamedTuple):
-    """`band` filters the signal's differences, and `smooth` the square of the result.
+    """How a signal's strength is measured. Taps are symmetric, so all waves are delayed alike.
 
-    Both are symmetric, so that every wave is delayed alike. A pulse wave has no `smooth`: its
-    strength is its slope. A peak is the strongest point within `reach` cells, and its shape is
-    taken every `stride` cells.
+    `low_pass` smooths the signal. An ECG's strength is the root of its squared curvature averaged
+    over `window`. A pulse wave has no `window`: its strength is its slope. A peak is the strongest
+    point within `reach` cells, and its shape is taken every `stride` cells.
     """
 
-    band: NDArray[np.float32]
-    smooth: NDArray[np.float32]
+    low_pass: NDArray[np.float32]
+    window: NDArray[np.float32]
     reach: int
     stride: int
 
 
-@kernel
-def _convolve(source: Any, taps: Any, target: Any, count: int) -> None:
-    out = target[HISTORY : HISTORY + count]
-    for n in range(count):
-        out[n] = 0
+def hann(cells: int) -> NDArray[np.float32]:
+    """A Hann window with no zeros at its ends and a sum of 1."""
+    return (np.hanning(cells + 2)[1:-1] * 2 / (cells + 1)).astype(np.float32)
+
+
+# Indices are unsigned in the hot loops: a signed one may count from the end, and that test keeps
+# a loop from being vectorised.
+_at = np.uint64
+
+
+@kernel(inline="always")
+def _convolve(source: Any, taps: Any, target: Any, stop: int) -> None:
+    for n in range(HISTORY, stop):
+        target[_at(n)] = 0
     for k in range(len(taps)):
-        tap, past = taps[k], source[HISTORY - k :]
-        for n in range(count):
-            out[n] += tap * past[n]
+        tap = taps[k]
+        for n in range(HISTORY, stop):
+            target[_at(n)] += tap * source[_at(n - k)]
 
 
 @kernel
-def _filter(traces: Any, work: Any, filters: Filters, count: int) -> None:
-    raw, band, strength = traces[RAW], traces[BAND], traces[STRENGTH]
-    for n in range(HISTORY - len(filters.band), HISTORY + count):
-        work[np.uint64(n)] = raw[np.uint64(n)] - raw[np.uint64(n - 1)]
-    _convolve(work, filters.band, band, count)
-    if len(filters.smooth):
-        for n in range(HISTORY - len(filters.smooth), HISTORY + count):
-            work[np.uint64(n)] = band[np.uint64(n)] ** 2
-        _convolve(work, filters.smooth, strength, count)
-        for n in range(HISTORY, HISTORY + count):
-            strength[np.uint64(n)] = np.sqrt(strength[np.uint64(n)])
-    else:
-        for n in range(HISTORY, HISTORY + count):
-            strength[np.uint64(n)] = band[np.uint64(n)]
+def _curvature(smooth: Any, window: Any, work: Any, strength: Any, stop: int) -> None:
+    for n in range(HISTORY - len(window), stop):
+        bend = (smooth[_at(n)] - smooth[_at(n - 1)]) - (smooth[_at(n - 1)] - smooth[_at(n - 2)])
+        work[_at(n)] = bend * bend
+    _convolve(work, window, strength, stop)
+    for n in range(HISTORY, stop):
+        strength[_at(n)] = np.sqrt(strength[_at(n)])
 
 
-@kernel(fastmath={"reassoc"})
+@kernel(fastmath=True)
+def _greatest(values: Any, first: int, stop: int, sign: int) -> float:
+    greatest = np.float32(0)
+    for n in range(first, stop):
+        greatest = max(greatest, np.float32(sign) * values[_at(n)])
+    return float(greatest)
+
+
+@kernel
+def _slope(row: Any, smooth: Any, strength: Any, stop: int, next_tick: int) -> None:
+    """The slope, turned so that upstrokes are positive."""
+    sign = -1 if row["lean"] < INVERTED_BELOW else 1
+    for n in range(HISTORY, stop):
+        strength[n] = sign * (smooth[n] - smooth[n - 2])
+        if n == next_tick:
+            next_tick += TICK_CELLS
+            rise = _greatest(strength, n - HISTORY, n, sign)
+            fall = _greatest(strength, n - HISTORY, n, -sign)
+            if rise + fall > 0:
+                row["lean"] += ((rise - fall) / (rise + fall) - row["lean"]) / LEAN_TICKS
+            sign = -1 if row["lean"] < INVERTED_BELOW else 1
+
+
+@kernel(fastmath=True)
 def _background(strength: Any, first: int, stop: int) -> float:
-    """The mean of the values below the mean: the strength between beats."""
+    """The mean of the values below the mean."""
     total = low = count = np.float32(0)
     for n in range(first, stop):
-        total += abs(strength[np.uint64(n)])
+        total += abs(strength[_at(n)])
     mean = total / np.float32(stop - first)
     for n in range(first, stop):
-        value = abs(strength[np.uint64(n)])
+        value = abs(strength[_at(n)])
         low += value if value <= mean else np.float32(0)
-        count += np.float32(value <= mean)
-    return float(low / max(count, 1))
+        count += np.float32(1) if value <= mean else np.float32(0)
+    return float(low / count if count else mean)
+
+
+@kernel(fastmath=True)
+def _changes(raw: Any, first: int, stop: int, least: float) -> int:
+    count = 0
+    for n in range(first, stop):
+        count += abs(raw[_at(n)] - raw[_at(n - 1)]) > np.float32(least)
+    return count
 
 
 @kernel
-def _describe(event: Any, raw: Any, centre: int, shift: float, stride: int) -> None:
-    """The wave's amplitude, its sharpness, and its shape with no trend and unit length."""
-    first = centre - stride * SHAPE // 2 - (shift < 0)
-    part = shift + (shift < 0)
-    shape = event["shape"]
-    mean = tilt = 0.0
+def _abruptness(raw: Any, first: int, stop: int) -> float:
+    """The share of the squared slope that lies within three cells: near 1 for a spike or a step."""
+    total = most = older = old = np.float32(0)
+    for n in range(first, stop):
+        new = (raw[_at(n)] - raw[_at(n - 1)]) ** 2
+        total += new
+        most = max(most, older + old + new)
+        older, old = old, new
+    return float(most / total) if total > 0 else 1.0
+
+
+@kernel(fastmath=True)
+def _describe(event: Any, smooth: Any, centre: int, shift: float, stride: int, shape: Any) -> None:
+    """The wave's amplitude, and its shape with no trend and a fixed length."""
+    first = centre - (shift < 0) - stride * SHAPE // 2
+    part, base = np.float32(shift + (shift < 0)), smooth[_at(centre)]
+    low = high = mean = tilt = energy = np.float32(0)
     for k in range(SHAPE):
-        n = first + stride * k
-        shape[k] = (1 - part) * raw[n] + raw[n + 1] + part * raw[n + 2] - 2 * raw[centre]
-        mean += shape[k] / SHAPE
-        tilt += shape[k] * (k - (SHAPE - 1) / 2) * (12 / (SHAPE**3 - SHAPE))
-    energy = 0.0
-    low = high = shape[0]
-    for k in range(SHAPE):
+        here, there = smooth[_at(first + stride * k)], smooth[_at(first + stride * k + 1)]
+        shape[k] = here - base + part * (there - here)
         low, high = min(low, shape[k]), max(high, shape[k])
-        shape[k] -= mean + tilt * (k - (SHAPE - 1) / 2)
-        energy += shape[k] ** 2
-    scale = 1 / np.sqrt(energy) if energy else 0.0
+        mean += shape[k]
+        tilt += shape[k] * np.float32(k - (SHAPE - 1) / 2)
+    mean, tilt = mean / np.float32(SHAPE), tilt / np.float32((SHAPE**3 - SHAPE) / 12)
     for k in range(SHAPE):
-        shape[k] *= scale
-    event["amplitude"] = (high - low) / 2
-    event["sharpness"] = event["height"] / event["amplitude"] if high > low else 0
+        shape[k] -= mean + tilt * np.float32(k - (SHAPE - 1) / 2)
+        energy += shape[k] * shape[k]
+    scale = np.float32(SHAPE_LENGTH) / np.sqrt(energy) if energy > 0 else np.float32(0)
+    for k in range(SHAPE):
+        event["shape"][k] = shape[k] * scale
+    event["amplitude"] = high - low
+
+
+@kernel
+def _scan(
+    row: Any, traces: Any, stop: int, cell: int, lag_ns: int, filters: Filters, events: Any
+) -> int:
+    """Write the peaks and ticks of a filtered block that begins at `cell`, and count them."""
+    raw, smooth, strength = traces[RAW], traces[SMOOTH], traces[STRENGTH]
+    reach, span = filters.reach, filters.stride * SHAPE // 2
+    behind = 1 + len(filters.window) // 2  # cells by which strength trails the smooth trace
+    wait = max(reach, span + 2 - behind)  # cells from a peak of strength until it is known
+    delay = wait + behind + len(filters.low_pass) // 2
+    lag_ns -= CELL_NS // 2 * (1 - len(filters.low_pass) % 2)
+    next_tick = HISTORY + -cell % TICK_CELLS
+    shape = np.empty(SHAPE, np.float32)
+    done = 0
+    for now in range(HISTORY, stop):
+        top = now - wait
+        before, height, after = strength[_at(top - 1)], strength[_at(top)], strength[_at(top + 1)]
+        is_peak = (height > before) & (height >= after)
+        if is_peak:
+            is_peak = height >= _greatest(strength, top - reach, top + reach + 1, 1)
+        if not is_peak and now != next_tick:
+            continue
+        seen = row["clock"] + now - HISTORY
+        known_ns = (cell + now - HISTORY) * CELL_NS
+        time_ns = known_ns - delay * CELL_NS - lag_ns
+        if seen - delay < row["splice"]:
+            time_ns -= row["skipped"] * CELL_NS
+        rounding = ROUNDING * (abs(raw[now]) + abs(row["offset"]))
+        background = _background(strength, now - min(HISTORY - 1, seen), now + 1)
+        if is_peak:
+            changes = _changes(raw, now - delay - span, now - delay + span, rounding)
+            is_peak = height > max(rounding, HUM * background) and changes > GLITCH_CELLS
+            is_peak &= seen >= delay
+        for kind in range(PEAK if is_peak else TICK, TICK + (now == next_tick)):
+            event = events[done]
+            done += 1
+            shift = 0.0
+            if kind == PEAK:
+                shift = 0.5 * (before - after) / (before - 2.0 * height + after)
+                event["height"] = height
+                event["abruptness"] = _abruptness(raw, now - delay - 8, now - delay + 9)
+                _describe(event, smooth, top - behind, shift, filters.stride, shape)
+            else:
+                next_tick += TICK_CELLS
+                recent = _greatest(strength, now - TICK_CELLS, now + 1, 1)
+                event["height"] = recent if recent > rounding else 0
+            event["kind"], event["background"] = kind, background
+            event["known_ns"], event["time_ns"] = known_ns, time_ns + int(shift * CELL_NS)
+            event["clock_s"] = (seen - delay + shift) * CELL_S
+            event["restart_s"] = row["restart"] * CELL_S
+    return done
 
 
 @kernel
@@ -135,96 +248,61 @@ def find_peaks(
     rows: NDArray[np.void], segments: Segments, cells: Cells, filters: Filters
 ) -> NDArray[np.void]:
     """Peaks and ticks, by slot and then in the order in which they become known."""
-    count, reach = len(segments.slots), filters.reach
-    events = np.empty(
-        cells.offsets[count] // reach + cells.offsets[count] // TICK_CELLS + 2 * count, EVENT
-    )
+    count = len(segments.slots)
+    # Equal peaks can be as close as two cells. Room that is never written costs nothing.
+    events = np.empty(cells.offsets[count] * 3 // 5 + 2 * count, EVENT)
     traces = np.empty((3, HISTORY + BLOCK), np.float32)
     work = np.empty(HISTORY + BLOCK, np.float32)
-    raw, strength = traces[RAW], traces[STRENGTH]
-    pulsatile = len(filters.smooth) == 0
-    delay = (len(filters.band) + max(len(filters.smooth) - 1, 0)) // 2
-    wait = max(reach, filters.stride * SHAPE // 2 + 2 - delay)
+    raw, smooth, strength = traces[RAW], traces[SMOOTH], traces[STRENGTH]
+    values = cells.values
     done = 0
     for i in range(count):
         row = rows[segments.slots[i]]
-        values = cells.values[cells.offsets[i] : cells.offsets[i + 1]]
+        kept = row["signal"]
+        # A cell's mean lags its time by half a cell, and holding a sample by half a step.
         lag_ns = int(CELL_NS + segments.steps_ns[i]) // 2
-        at = 0
-        while at < len(values):
-            cell = cells.firsts[i] + at
+        at, end, first_event = cells.offsets[i], cells.offsets[i + 1], done
+        while at < end:
+            cell = cells.firsts[i] + at - cells.offsets[i]
             if np.isnan(values[at]):
                 if cell % TICK_CELLS == 0:
-                    event = events[done]
-                    event["kind"], event["slot"] = BLIND_TICK, segments.slots[i]
-                    event["known_ns"] = cell * CELL_NS
+                    events[done]["kind"], events[done]["known_ns"] = BLIND_TICK, cell * CELL_NS
                     done += 1
                 at += 1
                 continue
-            kept = row["traces"]
             if row["clock"] == 0 or cell != row["cell"] + 1:
-                row["offset"] = kept[RAW, HISTORY - 1] - values[at]
                 row["splice"] = row["clock"]
                 row["skipped"] = cell - row["cell"] - 1 if row["clock"] else 0
-            for trace in range(3):
-                for n in range(HISTORY):
-                    traces[trace, n] = kept[trace, n]
+                if not 0 <= row["skipped"] <= DROPOUT_CELLS:
+                    row["restart"] = row["clock"]
+                # The last value becomes the zero, so that offsets never add up.
+                last = kept[RAW, RECENT - 1]
+                for n in range(RECENT):
+                    kept[RAW, n] -= last
+                    kept[SMOOTH, n] -= last
+                row["offset"] = -values[at]
+            for n in range(RECENT):
+                raw[HISTORY - RECENT + n], smooth[HISTORY - RECENT + n] = kept[0, n], kept[1, n]
+            for n in range(HISTORY):
+                strength[n] = row["strength"][n]
             length, offset = 0, row["offset"]
-            while length < min(BLOCK, len(values) - at) and not np.isnan(values[at + length]):
-                raw[HISTORY + length] = values[at + length] + offset
+            while length < min(BLOCK, end - at) and not np.isnan(values[_at(at + length)]):
+                raw[_at(HISTORY + length)] = values[_at(at + length)] + offset
                 length += 1
-            _filter(traces, work, filters, length)
-
-            next_tick = -cell % TICK_CELLS
-            sign = np.float32(-1 if row["lean"] < -0.15 else 1)
-            for n in range(length):
-                now = HISTORY + n
-                top = now - wait
-                height = sign * strength[np.uint64(top)]
-                before = sign * strength[np.uint64(top - 1)]
-                after = sign * strength[np.uint64(top + 1)]
-                is_peak = height > before and height >= after and height > 0
-                if is_peak:
-                    for k in range(2, reach + 1):
-                        if sign * strength[top - k] >= height or sign * strength[top + k] > height:
-                            is_peak = False
-                            break
-                if not is_peak and n != next_tick:
-                    continue
-                clock = row["clock"] + n - wait - delay
-                time_ns = (cell + n - wait - delay) * CELL_NS - lag_ns
-                if clock < row["splice"]:
-                    time_ns -= row["skipped"] * CELL_NS
-                background = _background(strength, now - min(128, row["clock"] + n), now + 1)
-                if is_peak and clock >= 0:
-                    shift = 0.5 * (before - after) / (before - 2.0 * height + after)
-                    event = events[done]
-                    event["kind"], event["slot"] = PEAK, segments.slots[i]
-                    event["known_ns"] = (cell + n) * CELL_NS
-                    event["time_ns"] = time_ns + int(shift * CELL_NS)
-                    event["clock_s"] = (clock + shift) * CELL_S
-                    event["height"], event["background"] = height, background
-                    _describe(event, raw, top - delay, shift, filters.stride)
-                    done += 1
-                if n == next_tick:
-                    next_tick += TICK_CELLS
-                    event = events[done]
-                    event["kind"], event["slot"] = TICK, segments.slots[i]
-                    event["known_ns"], event["time_ns"] = (cell + n) * CELL_NS, time_ns
-                    event["clock_s"], event["background"] = clock * CELL_S, background
-                    low = high = strength[now]
-                    for k in range(now - (HISTORY if pulsatile else TICK_CELLS), now):
-                        low, high = min(low, strength[k]), max(high, strength[k])
-                    event["height"] = max(high, -low)
-                    done += 1
-                    if pulsatile and high > 0 > low:
-                        row["lean"] += ((high + low) / (high - low) - row["lean"]) / 32
-                        sign = np.float32(-1 if row["lean"] < -0.15 else 1)
-
-            for trace in range(3):
-                for n in range(HISTORY):
-                    kept[trace, n] = traces[trace, length + n]
+            stop = HISTORY + length
+            _convolve(raw, filters.low_pass, smooth, stop)
+            if len(filters.window):
+                _curvature(smooth, filters.window, work, strength, stop)
+            else:
+                _slope(row, smooth, strength, stop, HISTORY + -cell % TICK_CELLS)
+            done += _scan(row, traces, stop, cell, lag_ns, filters, events[done:])
+            for n in range(RECENT):
+                kept[0, n], kept[1, n] = raw[_at(stop - RECENT + n)], smooth[_at(stop - RECENT + n)]
+            for n in range(HISTORY):
+                row["strength"][n] = strength[_at(length + n)]
             row["clock"] += length
             row["cell"] = cell + length - 1
             at += length
+        for n in range(first_event, done):
+            events[n]["slot"] = segments.slots[i]
     return events[:done]

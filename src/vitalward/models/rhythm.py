@@ -1,4 +1,8 @@
-"""Which peaks are beats, and the rate, gap and quality that follow from them."""
+"""From a waveform to its beats, and to the rate, gap and quality that rules read.
+
+The stages are `grid` (one rate), `peaks` (what may be a beat) and `choice` (what is one). Each
+runs once over the segments of all patients. ECG and pulse waves differ only in their constants.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,15 +10,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.kernel import kernel
+from vitalward.models import choice
+from vitalward.models.choice import Weights, consider, decide, is_due, quantile, ramp
 from vitalward.models.grid import GRID_STATE, resample
-from vitalward.models.peaks import BLIND_TICK, PEAK, PEAKS_STATE, SHAPE, Filters, find_peaks
+from vitalward.models.peaks import BLIND_TICK, PEAK, PEAKS_STATE, Filters, find_peaks
 from vitalward.signals.batches import Segments
 from vitalward.signals.state import StateTable
-from vitalward.signals.times import SECOND
+from vitalward.signals.times import MILLISECOND, SECOND
+
+# No beat is decided later than this after it happened, unless samples are missing meanwhile.
+MAX_DELAY_NS = 1_750 * MILLISECOND
+
+# The median of six intervals ignores one missed or one false beat, averages a bigeminy, and shows
+# five slow beats in a row.
+RATE_INTERVALS = 6
+QUALITY_BEATS = 4
+FLAT_S = 1.5  # a clean, coarsely rounded signal can be flat for a while between slow beats
+PAUSE_S = 2.5  # after this, the last beats no longer tell the signal's quality
+FORGET_NS = 60 * SECOND  # after so long with no signal, the sensor may well have been moved
+
+_KEPT, _QUEUE = choice.KEPT, choice.QUEUE
+RHYTHM_STATE = np.dtype(
+    [
+        *choice.CHOICE_FIELDS,
+        ("restart_s", "f8"),
+        ("ended_s", "f8"),  # the longest pause that ended since the last tick
+        ("alive_s", "f8"),  # the last tick at which the signal was not flat, on the clock
+        ("alive_ns", "i8"),
+        ("recent_s", "f8"),  # the median of the last RATE_INTERVALS
+        ("qualities", "f8", (QUALITY_BEATS,)),
+    ]
+)
+STATE = np.dtype(
+    [
+        ("grid", GRID_STATE),
+        ("peaks", PEAKS_STATE),
+        ("rhythm", RHYTHM_STATE),
+        ("waves", choice.WAVE, (_QUEUE + 1,)),
+    ]
+)
 
 
 class Ticks(NamedTuple):
-    """The state of the rhythm at each multiple of TICK_NS, sorted by slot, then time."""
+    """The rhythm at each multiple of TICK_NS, sorted by slot, then time.
+
+    `gap_s` is the longest time with no beat that is certain, counting a pause that ended since
+    the last tick. It is NaN only where samples are missing. A `quality` under 0.5 is unusable.
+    """
 
     slots: NDArray[np.int64]
     times_ns: NDArray[np.int64]
@@ -24,7 +66,11 @@ class Ticks(NamedTuple):
 
 
 class Beats(NamedTuple):
-    """Beats or pulses, sorted by slot, then time. `known_ns` is when each was decided."""
+    """Beats or pulses, sorted by slot, then time.
+
+    `known_ns` is when each was decided: it needs no later sample. `amplitude` is from the lowest
+    point of the smoothed wave to its highest, in the signal's unit.
+    """
 
     slots: NDArray[np.int64]
     times_ns: NDArray[np.int64]
@@ -38,96 +84,113 @@ class Rhythm(NamedTuple):
     beats: Beats
 
 
-RECENT = 8
-STATE = np.dtype(
-    [
-        ("count", "i8"),
-        ("last_s", "f8"),
-        ("skew_s", "f8"),
-        ("pause_s", "f8"),
-        ("heights", "f8", (RECENT,)),
-        ("intervals_s", "f8", (RECENT,)),
-        ("quality", "f8"),
-        ("shape", "f4", (SHAPE,)),
-    ]
-)
+@kernel
+def _clarity(contrast: float) -> float:
+    """Peaks of noise stand up to about 4 times above their background, clean beats 10 or more."""
+    return ramp(contrast, 1.0, 2.3)
 
 
 @kernel
-def _median(values: Any, count: int) -> float:
-    for i in range(count):
-        below = equal = 0
-        for j in range(count):
-            below += values[j] < values[i]
-            equal += values[j] == values[i]
-        if below <= count // 2 < below + equal:
-            return float(values[i])
-    return np.nan
+def _beat_quality(wave: Any, pulsatile: bool) -> float:
+    if pulsatile:
+        # Smooth noise often looks like one earlier pulse, but seldom like most of them.
+        return ramp(wave["typical"], 0.75, 0.95)
+    # An ectopic beat is clear but unlike the others. In a fast, wide rhythm it is the reverse.
+    clarity = _clarity(wave["height"] - max(wave["background"], wave["background_after"]))
+    return max(clarity, ramp(wave["like"], 0.88, 1.0))
 
 
 @kernel
-def _follow(rows: Any, events: Any, pulsatile: bool) -> Rhythm:
-    n = len(events)
-    i8, f8 = np.empty((5, n), np.int64), np.empty((5, n))
-    t = b = 0
+def _quality(row: Any, event: Any, pause_s: float, pulsatile: bool) -> float:
+    if event["clock_s"] - row["alive_s"] > FLAT_S or not row["learned"]:
+        return 0.0
+    if pause_s > PAUSE_S or not row["beats"]:
+        # A quiet ECG with no beats is a good record of a stopped heart.
+        return 0.0 if pulsatile else _clarity(row["height"] - np.log(event["background"]))
+    total = 0.0
+    for k in range(QUALITY_BEATS):
+        total += row["qualities"][k]
+    return total / (QUALITY_BEATS if pulsatile else min(row["beats"], QUALITY_BEATS))
+
+
+@kernel
+def _restart(row: Any, last: Any, clock_s: float) -> None:
+    row["restart_s"] = row["alive_s"] = last["clock_s"] = clock_s
+    row["beats"] = row["timed"] = 0
+    row["interval_s"], row["order"] = 1.0, 0.0
+    for k in range(QUALITY_BEATS):
+        row["qualities"][k] = 0
+
+
+@kernel
+def _follow(rows: Any, queues: Any, events: Any, weights: Weights, pulsatile: bool) -> Any:
+    """The whole and the real columns of the ticks, then those of the beats."""
+    peaks = 0
     for event in events:
-        row = rows[event["slot"]]
-        if event["kind"] == BLIND_TICK:
-            i8[0, t], i8[1, t] = event["slot"], event["known_ns"]
-            f8[0, t], f8[1, t], f8[2, t] = np.nan, np.nan, 0
-            t += 1
-            continue
-        skew_s = event["time_ns"] / SECOND - event["clock_s"]
-        if abs(skew_s - row["skew_s"]) > 2:
-            row["last_s"], row["count"] = max(0, event["clock_s"]), 0
-        row["skew_s"] = skew_s
-        since_s = event["clock_s"] - row["last_s"]
-        if event["kind"] == PEAK:
-            level = _median(row["heights"], min(row["count"], RECENT)) if row["count"] else 0.0
-            share = 0.6 if since_s < 0.4 else 0.4 if pulsatile else 0.25
-            if event["height"] < share * level or (row["count"] and since_s < 0.22):
+        peaks += event["kind"] == PEAK
+    room = len(events) - peaks, peaks + min(len(rows), len(events)) * _QUEUE
+    tick_wholes, tick_reals = np.empty((2, room[0]), np.int64), np.empty((3, room[0]))
+    beat_wholes, beat_reals = np.empty((3, room[1]), np.int64), np.empty((2, room[1]))
+    dots, best = np.empty((2, 3 * _KEPT), np.float32), np.empty(_QUEUE + 1)
+    ticks = beats = 0
+    for event in events:
+        slot, known_ns = event["slot"], event["known_ns"]
+        row, waves = rows[slot], queues[slot]
+        last = waves[0]
+        rate, gap_s, quality = np.nan, np.nan, 0.0
+        if event["kind"] != BLIND_TICK:
+            # The clock trails the samples, so it reaches a restart a little after they do.
+            restarts = row["restart_s"] < event["restart_s"] <= event["clock_s"]
+            restarts |= row["interval_s"] == 0  # a blank row
+            now_ns = event["time_ns"]
+            while row["queued"] and (restarts or is_due(row, waves, now_ns, weights)):
+                previous_s = last["clock_s"]
+                if decide(row, waves, now_ns, weights, best):
+                    row["ended_s"] = max(row["ended_s"], last["clock_s"] - previous_s)
+                    count = min(row["timed"], RATE_INTERVALS)
+                    row["recent_s"] = quantile(row["intervals_s"], count, 0.5)
+                    beat_quality = _beat_quality(last, pulsatile)
+                    row["qualities"][row["beats"] % QUALITY_BEATS] = beat_quality
+                    beat_wholes[0, beats], beat_wholes[1, beats] = slot, last["time_ns"]
+                    beat_wholes[2, beats] = known_ns
+                    beat_reals[0, beats] = beat_quality
+                    beat_reals[1, beats] = np.exp(last["amplitude"])
+                    beats += 1
+            if restarts:
+                _restart(row, last, event["restart_s"])
+            if known_ns - row["alive_ns"] > FORGET_NS:
+                row["learned"] = row["confirmed"] = 0
+            if event["height"] > 0:
+                row["alive_s"], row["alive_ns"] = event["clock_s"], known_ns
+            consider(row, waves, event, event["kind"] == PEAK, weights, dots)
+            if event["kind"] == PEAK:
                 continue
-            if event["height"] < 3 * event["background"] and not row["count"]:
-                continue
-            like = 0.0
-            for k in range(SHAPE):
-                like += row["shape"][k] * event["shape"][k]
-                row["shape"][k] = event["shape"][k]
-            quality = max(0.0, like) ** 4
-            if not pulsatile:
-                quality = max(quality, min(1.0, event["height"] / event["background"] / 10))
-            row["quality"] += (quality - row["quality"]) / 3
-            row["heights"][row["count"] % RECENT] = event["height"]
-            if row["count"]:
-                row["intervals_s"][(row["count"] - 1) % 5] = since_s
-            row["count"] += 1
-            row["last_s"], row["pause_s"] = event["clock_s"], max(row["pause_s"], since_s)
-            i8[2, b], i8[3, b], i8[4, b] = event["slot"], event["time_ns"], event["known_ns"]
-            f8[3, b], f8[4, b] = quality, event["amplitude"]
-            b += 1
-        else:
-            rate = np.nan
-            if row["count"] > 2:
-                interval_s = _median(row["intervals_s"], min(row["count"] - 1, 5))
-                rate = 60 / max(interval_s, since_s / 2)
-            i8[0, t], i8[1, t] = event["slot"], event["known_ns"]
-            f8[0, t], f8[1, t] = rate, max(since_s, row["pause_s"])
-            f8[2, t] = row["quality"] if event["height"] > 0 else 0
-            row["pause_s"] = 0
-            t += 1
-    return Rhythm(
-        Ticks(i8[0, :t], i8[1, :t], f8[0, :t], f8[1, :t], f8[2, :t]),
-        Beats(i8[2, :b], i8[3, :b], i8[4, :b], f8[3, :b], f8[4, :b]),
-    )
+
+            # The pause is certain up to the first peak that may yet be a beat.
+            certain_s = waves[1]["clock_s"] if row["queued"] else event["clock_s"]
+            pause_s = max(0.0, certain_s - last["clock_s"])
+            gap_s, row["ended_s"] = max(pause_s, row["ended_s"]), 0.0
+            if event["clock_s"] < event["restart_s"]:
+                gap_s = 0.0
+            else:
+                quality = _quality(row, event, pause_s, pulsatile)
+                if row["timed"] >= 3:
+                    # One missed beat doubles an interval. A longer pause lowers the rate.
+                    rate = 60 / max(row["recent_s"], pause_s / 2)
+        tick_wholes[0, ticks], tick_wholes[1, ticks] = slot, known_ns
+        tick_reals[0, ticks], tick_reals[1, ticks], tick_reals[2, ticks] = rate, gap_s, quality
+        ticks += 1
+    return ticks, tick_wholes, tick_reals, beats, beat_wholes, beat_reals
 
 
 class Detector:
     """Follows one signal of many patients. It is `Stateful`."""
 
-    def __init__(self, filters: Filters) -> None:
-        self._filters = filters
-        layout = np.dtype([("grid", GRID_STATE), ("peaks", PEAKS_STATE), ("rhythm", STATE)])
-        self._state = StateTable(layout, version=1)
+    def __init__(self, filters: Filters, weights: Weights) -> None:
+        self._filters, self._weights = filters, weights
+        self._state = StateTable(STATE, version=2)
+        # A view of one row counts as contiguous, which would compile each kernel a second time.
+        self._state.grow(2)
 
     def grow(self, slots: int) -> None:
         self._state.grow(slots)
@@ -143,10 +206,13 @@ class Detector:
         if len(segments.slots):
             self.grow(int(segments.slots[-1]) + 1)
         rows: Any = self._state.rows
-        # With two rows or more a field's view is strided. One row would compile the kernels twice.
-        if len(rows) < 2:
-            self.grow(2)
-            rows = self._state.rows
         cells = resample(rows["grid"], segments)
         events = find_peaks(rows["peaks"], segments, cells, self._filters)
-        return _follow(rows["rhythm"], events, len(self._filters.smooth) == 0)
+        pulsatile = len(self._filters.window) == 0
+        ticks, tick_wholes, tick_reals, beats, beat_wholes, beat_reals = _follow(
+            rows["rhythm"], rows["waves"], events, self._weights, pulsatile
+        )
+        return Rhythm(
+            Ticks(*tick_wholes[:, :ticks], *tick_reals[:, :ticks]),
+            Beats(*beat_wholes[:, :beats], *beat_reals[:, :beats]),
+        )
