@@ -15,6 +15,7 @@ from vitalward.store import accounts
 # Each bed first sends this much of the past at once, so that its heart is already enrolled.
 HEAD_START_NS = 150 * SECOND
 GLUCOSE_HISTORY_NS = 12 * HOUR
+GLUCOSE_EVERY_NS = 15 * SECOND
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ BEDS = {
     "bed-1": Bed("an urgent low after 10 s", [Event("low", 10 * SECOND)]),
     "bed-2": Bed("the heart stops for 10 s after 15 s", [Event("asystole", 15 * SECOND)]),
     "bed-3": Bed("tachycardia after 30 s", [Event("tachycardia", 30 * SECOND)]),
-    "bed-4": Bed("another person's ECG after 25 s", attack=Attack("other-ecg", 25 * SECOND)),
+    "bed-4": Bed("another person's ECG after 25 s", attack=Attack("ecg-other", 25 * SECOND)),
     "bed-5": Bed(
         "a forged sensor hides a low, until a finger stick after 45 s",
         [Event("low", -5 * MINUTE), Event("finger-stick", 45 * SECOND)],
-        Attack("hide-low", -HOUR),
+        Attack("glucose-hide-low", -HOUR),
     ),
     "bed-6": Bed("a lead comes off after 70 s", [Event("lead-off", 70 * SECOND)]),
     "bed-7": Bed(),
@@ -55,7 +56,15 @@ async def run_ward(daemon: Daemon) -> None:
 def _patient(name: str, seed: int, bed: Bed, start_ns: int) -> VirtualPatient:
     script = [replace(event, at_ns=event.at_ns + HEAD_START_NS) for event in bed.script]
     attack = bed.attack and replace(bed.attack, at_ns=bed.attack.at_ns + HEAD_START_NS)
-    return VirtualPatient(name, seed, start_ns, script, attack, history_ns=GLUCOSE_HISTORY_NS)
+    return VirtualPatient(
+        name,
+        seed,
+        start_ns,
+        script,
+        attack,
+        history_ns=GLUCOSE_HISTORY_NS,
+        glucose_interval_ns=GLUCOSE_EVERY_NS,
+    )
 
 
 async def _wear(daemon: Daemon, patient: VirtualPatient, live_ns: int) -> None:

@@ -19,9 +19,11 @@ from vitalward.daemon.journal import Journal
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.broker import Broker
 from vitalward.daemon.mqtt.endpoint import Endpoint, Identity
+from vitalward.daemon.nightscout import Followers
+from vitalward.daemon.release import Release
 from vitalward.daemon.storage import Storage
 from vitalward.daemon.ward import Ward
-from vitalward.daemon.web import status
+from vitalward.daemon.web import application
 from vitalward.errors import InputError
 from vitalward.pipeline.warming import warm_up
 from vitalward.sensor.address import parse_url
@@ -60,6 +62,7 @@ class Daemon:
         async with AsyncExitStack() as stack:
             self.storage = stack.enter_context(Storage(self.settings.data_dir))
             self.delivery = Delivery(self.storage, self.metrics, [MqttChannel(self.transport)])
+            self.release, self.nightscout = Release(self), Followers(self)
             await self._listen_http(stack)
             journal = await asyncio.to_thread(self._restore)
             ward = Ward(
@@ -73,6 +76,8 @@ class Daemon:
             self.ward = ward
             stack.push_async_callback(self._end_tasks)
             self.spawn(self.delivery.run(), "delivery")
+            self.spawn(self.release.run(), "the release to the health record")
+            self.spawn(self.nightscout.run(), "following Nightscout")
             if isinstance(self.transport, Endpoint):
                 self.spawn(self._drop_revoked(self.transport), "revocations")
             self._stack = stack.pop_all()
@@ -132,10 +137,8 @@ class Daemon:
 
     async def _listen_http(self, stack: AsyncExitStack) -> None:
         host, port = self._address("http")
-        application = web.Application()
-        application.add_routes(status.routes(self))
         # A request's path can name a patient, so there is no access log.
-        runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(application(self), access_log=None, shutdown_timeout=1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         try:

@@ -39,6 +39,7 @@ GATHER_MOST = 1_000
 IDLE_TICK_S = 0.25
 HISTORY_SHARE_S = 0.025
 
+MOST_SUBMISSIONS = 256
 RETRY_S = 1.0
 BROKER_PATIENCE_S = 10.0
 IMPAIRED_FOR_S = 60.0
@@ -72,6 +73,8 @@ class Ward:
         self._conditions = Conditions(self.active.values())
         self._future = Future(storage.database, self.active.values())
         self._reports: list[Alert] = []
+        self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
+        self._idle: asyncio.Timeout | None = None
         self._stopping = False
         self._connected_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
@@ -91,6 +94,25 @@ class Ward:
     def report(self, reports: Sequence[Alert]) -> None:
         """Have alerts that changed outside a batch committed with the next."""
         self._reports += reports
+
+    async def submit(self, frames: Sequence[Frame]) -> None:
+        """Judge valid frames that did not come by MQTT. Returns once they are committed.
+
+        Raises `Refusal` past `max_patients`, and ConnectionError if they cannot be stored now.
+        """
+        for patient in {frame.patient for frame in frames} - self.pipeline.slots.keys():
+            self._admit(patient)
+        if not self._is_storing or len(self._submitted) >= MOST_SUBMISSIONS:
+            raise ConnectionError(self.problem or "too many uploads are waiting")
+        committed = asyncio.get_running_loop().create_future()
+        self._submitted.append((frames, committed))
+        if self._idle and not self._idle.expired():
+            self._idle.reschedule(0)
+        await committed
+
+    @property
+    def _is_storing(self) -> bool:
+        return not self._stopping and "MonitoringStopped" not in self._conditions.open
 
     def stop(self) -> None:
         self._stopping = True
@@ -113,12 +135,13 @@ class Ward:
 
     async def _gather(self) -> None:
         transport = self._transport
-        if self.history.is_due(time.monotonic()):
+        if self._submitted or self.history.is_due(time.monotonic()):
             await asyncio.sleep(GATHER_PAUSE_S)
             return
         with suppress(TimeoutError):
-            async with asyncio.timeout(IDLE_TICK_S):
+            async with asyncio.timeout(IDLE_TICK_S) as self._idle:
                 await transport.wait()
+        self._idle = None
         deadline_s, seen = time.monotonic() + GATHER_S, 0
         while seen < transport.pending < GATHER_MOST and time.monotonic() < deadline_s:
             seen = transport.pending
@@ -176,7 +199,9 @@ class Ward:
     async def _batch(self, messages: Sequence[Message]) -> None:
         conclusion = self._judge_history()
         now_ns, clock_s = time.time_ns(), time.monotonic()
-        sorted_ = self._future.sort(self._decode(messages, now_ns), now_ns, clock_s)
+        submitted, self._submitted = self._submitted, []
+        frames = self._decode(messages, now_ns) + [f for own, _ in submitted for f in own]
+        sorted_ = self._future.sort(frames, now_ns, clock_s)
         outcome, writes = self.journal.step(sorted_.present, now_ns, clock_s)
         writes.alerts[:0], self._reports = self._reports + sorted_.alerts, []
         for part in self.pipeline.take_failures():
@@ -195,6 +220,9 @@ class Ward:
         if news is None:
             return
         self._transport.acknowledge(messages)
+        for _, committed in submitted:
+            if not committed.done():
+                committed.set_result(None)
         self.journal.forget_moved(writes)
         if conclusion:
             self._reload_active(conclusion.patient)

@@ -12,6 +12,8 @@ from msgspec import Meta, Struct
 from vitalward.errors import InputError
 from vitalward.monitors.rule_files import load_rules
 from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.settings.fhir import Fhir
+from vitalward.settings.nightscout import NightscoutSite
 from vitalward.settings.policy import Policy
 from vitalward.signals.catalogue import BUILT_IN, MEASURED, PATIENT_ID, Catalogue, Signal
 from vitalward.signals.times import SECOND, parse_duration
@@ -56,6 +58,8 @@ class Settings(Struct):
     shipped_rules: bool = True
     signals: dict[str, SignalSettings] = {}
     patients: dict[str, PatientSettings] = {}
+    fhir: Fhir | None = None
+    nightscout: list[NightscoutSite] = []
     enrolment: Enrolment = msgspec.field(default_factory=Enrolment)
 
 

@@ -1,9 +1,11 @@
 """Opening the database, and its transactions."""
 
+import pkgutil
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,6 +63,8 @@ class Database:
                 version: int = connection.execute(select(schema.store_format)).scalar_one()
                 return version
         with self.write() as connection:
+            for module in pkgutil.iter_modules([str(Path(__file__).parent)], "vitalward.store."):
+                import_module(module.name)
             schema.metadata.create_all(connection)
             upsert(connection, schema.store_format, [{"version": schema.FORMAT_VERSION}])
         return schema.FORMAT_VERSION
