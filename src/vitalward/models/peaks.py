@@ -32,6 +32,9 @@ ROUNDING = 2e-6
 HUM = 1.25
 # A wave changes for longer than this. A step to a rail or a converter's last bit does not.
 GLITCH_CELLS = 5
+# A pulse's steepest rise over two cells is several times its mean change in one. The ripple on an
+# idle channel can be as regular as a pulse, but is all change.
+RIPPLE = 1.0
 # A pulse wave rises faster than it falls. It is taken as upright unless the contrary is plain.
 INVERTED_BELOW = -0.1
 LEAN_TICKS = 24
@@ -149,11 +152,14 @@ def _background(strength: Any, first: int, stop: int) -> float:
 
 
 @kernel(fastmath=True)
-def _changes(raw: Any, first: int, stop: int, least: float) -> int:
-    count = 0
+def _changes(raw: Any, first: int, stop: int, least: float) -> tuple[int, float]:
+    """How many cells differ from the one before, and by how much on average."""
+    count, total = 0, np.float32(0)
     for n in range(first, stop):
-        count += abs(raw[_at(n)] - raw[_at(n - 1)]) > np.float32(least)
-    return count
+        change = abs(raw[_at(n)] - raw[_at(n - 1)])
+        count += change > np.float32(least)
+        total += change
+    return count, float(total / (stop - first))
 
 
 @kernel
@@ -220,9 +226,9 @@ def _scan(
         rounding = ROUNDING * (abs(raw[now]) + abs(row["offset"]))
         background = _background(strength, now - min(HISTORY - 1, seen), now + 1)
         if is_peak:
-            changes = _changes(raw, now - delay - span, now - delay + span, rounding)
+            changes, change = _changes(raw, now - delay - span, now - delay + span, rounding)
             is_peak = height > max(rounding, HUM * background) and changes > GLITCH_CELLS
-            is_peak &= seen >= delay
+            is_peak &= seen >= delay and (len(filters.window) > 0 or change < RIPPLE * height)
         for kind in range(PEAK if is_peak else TICK, TICK + (now == next_tick)):
             event = events[done]
             done += 1

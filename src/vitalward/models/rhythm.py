@@ -10,8 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.kernel import kernel
-from vitalward.models import choice
-from vitalward.models.choice import Weights, consider, decide, is_due, quantile, ramp
+from vitalward.models.choice import (
+    CHOICE_FIELDS,
+    CONFIRMED,
+    KEPT,
+    QUEUE,
+    WAVE,
+    Weights,
+    consider,
+    decide,
+    is_due,
+    quantile,
+    ramp,
+)
 from vitalward.models.grid import GRID_STATE, resample
 from vitalward.models.peaks import BLIND_TICK, PEAK, PEAKS_STATE, Filters, find_peaks
 from vitalward.signals.batches import Segments
@@ -21,18 +32,18 @@ from vitalward.signals.times import MILLISECOND, SECOND
 # No beat is decided later than this after it happened, unless samples are missing meanwhile.
 MAX_DELAY_NS = 1_750 * MILLISECOND
 
-# The median of six intervals ignores one missed or one false beat, averages a bigeminy, and shows
-# five slow beats in a row.
+# The median of six intervals ignores one missed or one false beat and averages a bigeminy.
 RATE_INTERVALS = 6
+# Under 50 a minute that would be slow to show, so a longer mean over five beats replaces it.
+SLOW_S, SLOW_INTERVALS = 1.2, 4
 QUALITY_BEATS = 4
 FLAT_S = 1.5  # a clean, coarsely rounded signal can be flat for a while between slow beats
 PAUSE_S = 2.5  # after this, the last beats no longer tell the signal's quality
 FORGET_NS = 60 * SECOND  # after so long with no signal, the sensor may well have been moved
 
-_KEPT, _QUEUE = choice.KEPT, choice.QUEUE
 RHYTHM_STATE = np.dtype(
     [
-        *choice.CHOICE_FIELDS,
+        *CHOICE_FIELDS,
         ("restart_s", "f8"),
         ("ended_s", "f8"),  # the longest pause that ended since the last tick
         ("alive_s", "f8"),  # the last tick at which the signal was not flat, on the clock
@@ -46,7 +57,7 @@ STATE = np.dtype(
         ("grid", GRID_STATE),
         ("peaks", PEAKS_STATE),
         ("rhythm", RHYTHM_STATE),
-        ("waves", choice.WAVE, (_QUEUE + 1,)),
+        ("waves", WAVE, (QUEUE + 1,)),
     ]
 )
 
@@ -92,12 +103,12 @@ def _clarity(contrast: float) -> float:
 
 @kernel
 def _beat_quality(wave: Any, pulsatile: bool) -> float:
+    # Smooth noise often looks like one earlier beat, but seldom like most of them.
     if pulsatile:
-        # Smooth noise often looks like one earlier pulse, but seldom like most of them.
-        return ramp(wave["typical"], 0.75, 0.95)
+        return ramp(wave["typical"], 0.62, 0.92)
     # An ectopic beat is clear but unlike the others. In a fast, wide rhythm it is the reverse.
     clarity = _clarity(wave["height"] - max(wave["background"], wave["background_after"]))
-    return max(clarity, ramp(wave["like"], 0.88, 1.0))
+    return max(clarity, ramp(wave["typical"], 0.75, 0.98))
 
 
 @kernel
@@ -106,11 +117,28 @@ def _quality(row: Any, event: Any, pause_s: float, pulsatile: bool) -> float:
         return 0.0
     if pause_s > PAUSE_S or not row["beats"]:
         # A quiet ECG with no beats is a good record of a stopped heart.
-        return 0.0 if pulsatile else _clarity(row["height"] - np.log(event["background"]))
+        if pulsatile or row["confirmed"] < CONFIRMED:
+            return 0.0
+        return _clarity(row["height"] - np.log(event["background"]))
     total = 0.0
     for k in range(QUALITY_BEATS):
         total += row["qualities"][k]
     return total / (QUALITY_BEATS if pulsatile else min(row["beats"], QUALITY_BEATS))
+
+
+@kernel
+def _rate_per_min(row: Any, pause_s: float) -> float:
+    total_s = longest_s = second_s = 0.0
+    for k in range(SLOW_INTERVALS):
+        interval_s = row["intervals_s"][k]
+        if k == SLOW_INTERVALS - 1:
+            interval_s = max(interval_s, pause_s)  # the open interval, once it outlasts the oldest
+        total_s += interval_s
+        longest_s, second_s = max(longest_s, interval_s), max(second_s, min(longest_s, interval_s))
+    # One missed beat doubles an interval, so the longest counts for little more than the next,
+    # and only a pause of over two intervals lowers the rate by itself.
+    slow_s = (total_s - max(0.0, longest_s - 1.25 * second_s)) / SLOW_INTERVALS
+    return float(60 / max(row["recent_s"], slow_s if slow_s > SLOW_S else 0.0, pause_s / 2))
 
 
 @kernel
@@ -128,10 +156,10 @@ def _follow(rows: Any, queues: Any, events: Any, weights: Weights, pulsatile: bo
     peaks = 0
     for event in events:
         peaks += event["kind"] == PEAK
-    room = len(events) - peaks, peaks + min(len(rows), len(events)) * _QUEUE
+    room = len(events) - peaks, peaks + min(len(rows), len(events)) * QUEUE
     tick_wholes, tick_reals = np.empty((2, room[0]), np.int64), np.empty((3, room[0]))
     beat_wholes, beat_reals = np.empty((3, room[1]), np.int64), np.empty((2, room[1]))
-    dots, best = np.empty((2, 3 * _KEPT), np.float32), np.empty(_QUEUE + 1)
+    dots, best = np.empty((2, 3 * KEPT), np.float32), np.empty(QUEUE + 1)
     ticks = beats = 0
     for event in events:
         slot, known_ns = event["slot"], event["known_ns"]
@@ -174,9 +202,8 @@ def _follow(rows: Any, queues: Any, events: Any, weights: Weights, pulsatile: bo
                 gap_s = 0.0
             else:
                 quality = _quality(row, event, pause_s, pulsatile)
-                if row["timed"] >= 3:
-                    # One missed beat doubles an interval. A longer pause lowers the rate.
-                    rate = 60 / max(row["recent_s"], pause_s / 2)
+                if row["timed"] >= SLOW_INTERVALS:
+                    rate = _rate_per_min(row, pause_s)
         tick_wholes[0, ticks], tick_wholes[1, ticks] = slot, known_ns
         tick_reals[0, ticks], tick_reals[1, ticks], tick_reals[2, ticks] = rate, gap_s, quality
         ticks += 1
