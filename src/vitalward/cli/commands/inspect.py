@@ -31,7 +31,7 @@ def inspect(
 
 def _table(summary: dict[str, Any]) -> str:
     keys = ("unit", "rate_hz", "count", "first", "last", "min", "max", "mean", "label")
-    rows = [("signal", *keys)]
+    rows: list[tuple[str, ...]] = [("signal", *keys)]
     rows += [(name, *(_cell(s[key]) for key in keys)) for name, s in summary["signals"].items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

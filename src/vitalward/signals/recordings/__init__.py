@@ -44,8 +44,7 @@ def read_file(path: Path, options: ReadOptions) -> Contents:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
-        other = f"{error.filename}: " if error.filename not in (None, str(path)) else ""
-        raise InputError(f"{path}: {other}{error.strerror or error}") from None
+        raise InputError(f"{path}: {error.strerror or error}") from None
     return contents
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ _CLOCK = re.compile(
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC) for year in (YEARS.start, YEARS.stop))
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
 
@@ -48,11 +49,11 @@ class Clock:
 
     def read(self, column: "pd.Series[str]") -> Stamps:
         if column.dtype.kind in "fiu":
-            return self._from_numbers(column.to_numpy())
+            return self._from_numbers(np.asarray(column))
         if np.isfinite(numbers(column.dropna().head(9))[0]).sum() * 2 > min(column.count(), 9):
             return self._from_numbers(numbers(column)[0])
         iso = pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce"))
-        known = np.asarray((iso >= "1900") & (iso < "2100"))
+        known = np.asarray((iso >= _EARLIEST) & (iso < _LATEST))
         times_ns = np.where(known, iso.where(known).to_numpy("M8[ns]").view(np.int64), NEVER)
         local = np.ones(len(column), bool)
         if self._zone:
@@ -192,6 +193,8 @@ def _time_of_day(text: str) -> tuple[int, bool]:
     """Nanoseconds since midnight, less any offset from UTC, and whether the time is local."""
     if not text:
         return 0, True
+    if match := re.fullmatch(r"(\d\d?):(\d\d\.\d+)", text):
+        return int(match[1]) * MINUTE + round(float(match[2]) * SECOND), True
     if not (match := _CLOCK.fullmatch(text)):
         return NEVER, True
     hour, minute, second, fraction, half, zone, sign, zone_hours, zone_minutes = match.groups("")
@@ -226,11 +229,12 @@ def _midnight_ns(text: str, day_first: bool) -> int:
 
 def _second_pass(times_ns: Times, values: Values, first: int, stop: int) -> NDArray[np.bool_]:
     """Which of the rows from `first` to `stop`, in the hour that autumn repeats, come after it."""
-    second = np.r_[False, np.cumsum(np.diff(times_ns[first:stop]) < 0) > 0]
+    second: NDArray[np.bool_] = np.r_[False, np.cumsum(np.diff(times_ns[first:stop]) < 0) > 0]
     steps_ns = np.diff(times_ns)
-    if second.any() or not (steps_ns > 0).any():
+    outside_ns = np.r_[steps_ns[: max(first - 1, 0)], steps_ns[stop:]]
+    if second.any() or not (outside_ns > 0).any():
         return second
-    usual_ns = np.median(steps_ns[steps_ns > 0])
+    usual_ns = np.median(outside_ns[outside_ns > 0])
     if stop - first < 1.4 * ((times_ns[stop - 1] - times_ns[first]) / usual_ns + 1):
         return second
     # Twice the usual number of rows: the file is sorted by local time, and the passes interleave.

@@ -19,7 +19,7 @@ from vitalward.errors import InputError
 from vitalward.signals.catalogue import BUILT_IN, Catalogue
 from vitalward.signals.frames import MISSING_SAMPLE, Frame, Waveform
 from vitalward.signals.recordings.edf import ANNOTATIONS, EQUIPMENT
-from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Values
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run
 from vitalward.signals.recordings.spool import Spool
 from vitalward.signals.recordings.table_writers import value_texts
 from vitalward.signals.times import DAY, MINUTE, SECOND
@@ -42,9 +42,6 @@ class _Channel:
     rate_hz: float
     spool: Spool = field(default_factory=Spool)
     runs: list[Run] = field(default_factory=list)
-    # The distinct values, while they are few enough to be stored exactly; then the extremes.
-    levels: Values = field(default_factory=lambda: np.empty(0))
-    exact: bool = True
 
     def add(self, frame: Waveform) -> None:
         if frame.rate_hz != self.rate_hz:
@@ -56,23 +53,23 @@ class _Channel:
             run = last.cut(0, last.count + run.count)
         self.runs.append(run)
         self.spool.append(values)
-        self.levels = np.union1d(self.levels, values[np.isfinite(values)])
-        self.exact &= len(self.levels) <= _STEPS
-        if not self.exact:
-            self.levels = self.levels[[0, -1]]
 
     def scale(self) -> tuple[str, str, int]:
         """The least and most value as the header spells them, and the steps between them."""
-        if len(self.levels) < 2:
-            level = float(self.levels.sum())
-            return _number(level), _number(level + max(abs(level), 1)), _STEPS
-        least, most = self.levels[[0, -1]].tolist()
-        gaps = np.diff(self.levels)
+        levels, few = np.empty(0), True
+        for first in range(0, self.spool.count, BLOCK_SAMPLES):
+            values = self.spool.read(first, min(first + BLOCK_SAMPLES, self.spool.count))
+            levels = np.union1d(levels, values[np.isfinite(values)])
+            if len(levels) > _STEPS + 1:
+                levels, few = levels[[0, -1]], False
+        least, most = levels[[0, -1]].tolist() if len(levels) else (0.0, 0.0)
+        if float(_number(least)) == float(_number(most)):
+            return _number(least), _number(least + max(abs(least), 1)), _STEPS
+        gaps = np.diff(levels)
         steps = round((most - least) / gaps[gaps > 1e-9 * (most - least)].min())
-        grid = (self.levels - least) / (most - least) * steps
-        if self.exact and steps <= _STEPS and abs(grid - np.rint(grid)).max() < 1e-3:
-            return _number(least), _number(most), steps
-        return _number(least), _number(most), _STEPS
+        grid = (levels - least) / (most - least) * steps
+        on_grid = few and steps <= _STEPS and abs(grid - np.rint(grid)).max() < 1e-3
+        return _number(least), _number(most), steps if on_grid else _STEPS
 
 
 def write_edf(frames: Iterable[Frame], file: BinaryIO, catalogue: Catalogue = BUILT_IN) -> None:

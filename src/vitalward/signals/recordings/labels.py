@@ -21,22 +21,20 @@ _PATTERNS = {
 }
 _ACCELERATION_UNITS = ("ms^-2", "m/s^2", "m/s2")
 
-# Units as headers spell them, after `plain`.
+# Units as headers spell them, after `plain` and without spaces.
 _UNITS = {
-    "mg dl": "mg/dL",
     "mgdl": "mg/dL",
-    "mmol l": "mmol/L",
+    "mmoll": "mmol/L",
     "mmol": "mmol/L",
-    "u per h": "U/h",
-    "u h": "U/h",
-    "u hr": "U/h",
+    "uperh": "U/h",
+    "uh": "U/h",
+    "uhr": "U/h",
     "u": "U",
     "units": "U",
     "grams": "g",
     "g": "g",
     "mg": "mg",
-    "m s2": "m/s2",
-    "m s 2": "m/s2",
+    "ms2": "m/s2",
     "mv": "mV",
     "uv": "uV",
     "μv": "uV",
@@ -49,7 +47,7 @@ _UNITS = {
     "seconds": "s",
     "minutes": "min",
 }
-_ENDS_IN_UNIT = re.compile(rf"(.+?) ({'|'.join(_UNITS)})")
+_ENDS_IN_UNIT = re.compile(rf"(.+?) ({'|'.join(' ?'.join(unit) for unit in _UNITS)})")
 
 
 class Label(NamedTuple):
@@ -80,7 +78,7 @@ def column_label(header: str) -> Label:
     match = _ENDS_IN_UNIT.fullmatch(name)
     # A bare V after a word is the chest lead. Volts are written in brackets.
     if match and (match[2] != "v" or header.rstrip().endswith((")", "]"))):
-        return Label(shown(header), match[1], _UNITS[match[2]])
+        return Label(shown(header), match[1], _UNITS[match[2].replace(" ", "")])
     return Label(shown(header), name, "")
 
 

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from vitalward.errors import InputError
@@ -13,6 +14,7 @@ from vitalward.signals.recordings.labels import (
     column_label,
     find,
     named_by_user,
+    plain,
 )
 from vitalward.signals.recordings.layouts import LAYOUTS, Layout
 from vitalward.signals.recordings.options import ReadOptions, listed
@@ -20,9 +22,14 @@ from vitalward.signals.recordings.table import DELIMITERS, Header, Table
 
 _TIME = re.compile(r"(event ?|elapsed |local |utc |sample )?(date ?)?(time ?(stamp)?)( utc)?|date")
 _TIME_WORDS = re.compile(r"time|date|\bts\b|\bt\b|zeit|datum|fecha|hora|heure|tijd")
-_DATA = re.compile(r"['\[]?[+−-]?\.?\d[\d\s.,:/TZzeE+-]*([APap]\.?[Mm]\.?)?[]']*")
+# A number, or a time with or without the name of a month.
+_DATA = re.compile(
+    r"(?i)['\[]?[+−-]?\.?\d[\d\s.,:/tze+-]*([ap]\.?m\.?)?[]']*"
+    r"|(\w+,? )?(\d+[ -][a-z]{3,9}|[a-z]{3,9}\.? \d+)[ ,-]+\d\d.*"
+)
+_NAME = re.compile(r"(?i)((first|last|full|patient) )?(name|n[ao]+me?|nombre|navn|namn|名前|姓名)")
 _GUESSES = {
-    "glucose": r"gluc|gluk|cgm|sgv|\bbg\b|\bgl\b|^value$",
+    "glucose": r"gl[uy][ck]|cgm|sgv|\b(bg|gl|mg ?dl|mmol)\b|^value$",
     "bolus": r"bolus(?! ?type)",
     "basal": r"basal",
     "carbs": r"carb",
@@ -77,10 +84,14 @@ def plan_for(table: Table, options: ReadOptions) -> Plan:
     return _any_table(header, table, options)
 
 
+def _is_data(row: Header) -> bool:
+    return any(map(_DATA.fullmatch, row.cells))
+
+
 def _headers(table: Table, delimiter: str) -> list[Header]:
     """The rows that could be a header: several cells, and none of them a number or a time."""
     rows = table.top(delimiter) if delimiter != " " else []
-    return [row for row in rows if len(row.cells) > 1 and not any(map(_DATA.fullmatch, row.cells))]
+    return [row for row in rows if len(row.cells) > 1 and not _is_data(row)]
 
 
 def _place(pattern: str, names: Sequence[str]) -> int | None:
@@ -89,7 +100,7 @@ def _place(pattern: str, names: Sequence[str]) -> int | None:
 
 def _first_row(table: Table, header: Header) -> list[str]:
     rows = table.top(header.delimiter)[header.line :]
-    cells = next((row.cells for row in rows if any(map(_DATA.fullmatch, row.cells))), [])
+    cells = next((row.cells for row in rows if _is_data(row)), [])
     return [*cells, *[""] * len(header.cells)]
 
 
@@ -145,7 +156,7 @@ def _apple_watch(table: Table) -> Plan | None:
     """Rows of names and values, in the phone's language, then one sample a line."""
     samples = (i for i, line in enumerate(table.lines) if re.match(r'"?[−-]?\d', line))
     facts = "".join(table.lines[: (line := next(samples, 0))])
-    rate = re.search(r'(?m)[,;\t]"?(\d{3}(?:[.,]\d+)?)\s?[^\W\d]+\W*$', facts)
+    rate = re.search(r'(?m)[,;\t] *"?(\d{3}(?:[.,]\d+)?)\s?[^\W\d]+\W*$', facts)
     start = re.search(r"\d{4}-\d\d-\d\d \d?\d:\d\d:\d\d(?:\s[AP]M)? [+-]\d{4}", facts)
     if not (rate and start and re.fullmatch(r'"?[−-]?\d+([.,]\d+)?\W*', table.lines[line])):
         return None
@@ -160,7 +171,7 @@ def _likeliest_header(table: Table) -> Header:
     """The widest row of words above the data, split by the delimiter that the data has."""
     for delimiter in DELIMITERS:
         rows = [row for row in table.top(delimiter) if any(row.cells)]
-        data = [row for row in rows if any(map(_DATA.fullmatch, row.cells))]
+        data = [row for row in rows if _is_data(row)]
         if not data or sum(len(row.cells) > 1 for row in data) * 2 <= len(data):
             continue
         words = [row for row in rows if row not in data and row.line < data[-1].line]
@@ -169,43 +180,49 @@ def _likeliest_header(table: Table) -> Header:
     else:
         delimiter = ";"
         rows = [row for row in table.top(delimiter) if any(row.cells)]
-        data = [row for row in rows if any(map(_DATA.fullmatch, row.cells))]
+        data = [row for row in rows if _is_data(row)]
         if not data:
             raise InputError("it is not a recording in a known format: it has no rows of numbers")
         words = [row for row in rows if row.line < data[0].line][-1:]
+    words = [row for row in words if not _names_someone(row)]
     if not words:
         return Header(delimiter, data[0].line - 1, [""] * len(data[0].cells))
 
     def likeness(row: Header) -> tuple[int, bool]:
-        return sum(map(bool, row.cells)), bool(_TIME_WORDS.search(" ".join(row.cells).lower()))
+        return sum(map(bool, row.cells)), bool(_TIME_WORDS.search(plain(str(row.cells))))
 
     return max(words, key=likeness)
 
 
+def _names_someone(row: Header) -> bool:
+    """A title such as "Name,Ann Lee" must never be quoted as a header."""
+    return any(map(_NAME.fullmatch, row.cells)) and not _TIME_WORDS.search(plain(str(row.cells)))
+
+
 def _any_table(header: Header, table: Table, options: ReadOptions) -> Plan:
     labels = [column_label(cell) for cell in header.cells]
-    below = table.top(header.delimiter)[header.line : header.line + 1]
-    if (
-        below
-        and len(below[0].cells) == len(labels)
-        and not any(map(_DATA.fullmatch, below[0].cells))
-    ):
-        # A second row of words gives the units.
-        units = [column_label(f"_ x ({cell})").unit for cell in below[0].cells]
-        labels = [
-            label._replace(unit=label.unit or unit)
-            for label, unit in zip(labels, units, strict=True)
-        ]
-        header = header._replace(line=header.line + 1)
+    for below in table.top(header.delimiter)[header.line : header.line + 1]:
+        units = [column_label(f"x ({cell})").unit for cell in below.cells]
+        if any(units) and len(units) == len(labels) and not _is_data(below):
+            pairs = zip(labels, units, strict=True)
+            labels = [label._replace(unit=label.unit or unit) for label, unit in pairs]
+            header = header._replace(line=below.line)
     time = _time_places(labels, _first_row(table, header), options)
-    others = [Label("", "", "") if i in time else label for i, label in enumerate(labels)]
+    others = _without(labels, time)
     chosen = choose(others, options)
     sources = [Source(name, i, labels[i].unit) for name, places in chosen.items() for i in places]
     sampled = [options.catalogue[source.signal].form == "waveform" for source in sources]
     unitless = [s for s in sources if options.catalogue[s.signal].unit == "mg/dL" and not s.unit]
     rate_hz = options.rate_hz or (None if time else _stated_rate_hz(table, header))
     rate_hz = rate_hz if any(sampled) else None
-    if not sources or not (time or rate_hz) or {s.signal for s in unitless} - options.units.keys():
+    # A table must not read as its lesser columns alone because the main one has an unknown name.
+    missed = {"glucose", "ecg"} & _guesses(others, chosen).keys() - chosen.keys()
+    if (
+        not sources
+        or not (time or rate_hz)
+        or {source.signal for source in unitless} - options.units.keys()
+        or (missed and not options.channels)
+    ):
         raise InputError(_refusal(table, header, labels, time, chosen, options))
     plan = Plan("table", header, labels, time, sources, rate_hz)
     if header.delimiter == ",":
@@ -231,6 +248,19 @@ def _time_places(labels: list[Label], first_row: list[str], options: ReadOptions
     return [dates[0], clocks[0]] if dates and clocks else places[:1]
 
 
+def _guesses(labels: list[Label], chosen: dict[str, list[int]]) -> dict[str, int]:
+    guessed = {name: places[0] for name, places in chosen.items()}
+    for name, pattern in _GUESSES.items():
+        for place, label in enumerate(labels):
+            if place not in guessed.values() and re.search(pattern, plain(label.text)):
+                guessed.setdefault(name, place)
+    return guessed
+
+
+def _without(labels: list[Label], places: list[int]) -> list[Label]:
+    return [Label("", "", "") if i in places else label for i, label in enumerate(labels)]
+
+
 def _refusal(
     table: Table,
     header: Header,
@@ -244,33 +274,25 @@ def _refusal(
     names = [label.text or str(i + 1) for i, label in enumerate(labels)]
     words, causes = [], []
     if not time:
-        time = [
-            i for i, label in enumerate(labels) if ":" in row[i] or _TIME_WORDS.search(label.name)
-        ]
-        words += (
-            ["--time-column", names[time[0]]] if time else ["--rate", f"{options.rate_hz or 250:g}"]
-        )
+        likely = (i for i, x in enumerate(labels) if ":" in row[i] or _TIME_WORDS.search(x.name))
+        time = list(islice(likely, 1))
+        rate = f"{options.rate_hz or 250:g}"
+        words += ["--time-column", names[time[0]]] if time else ["--rate", rate]
         causes += [] if options.rate_hz else ["which column has the times (or what the rate is)"]
-    free = [i for i in range(len(labels)) if i not in time[:1]]
-    guessed = {name: places[0] for name, places in chosen.items()}
-    for name, pattern in _GUESSES.items():
-        for place in free:
-            if place not in guessed.values() and re.search(pattern, labels[place].name):
-                guessed.setdefault(name, place)
-    if not guessed and free:
-        guessed["glucose" if time and ":" in row[time[0]] else "ecg"] = free[0]
-    causes += [] if chosen else ["which columns hold which signals"]
+    guessed = _guesses(_without(labels, time), chosen)
+    if not guessed:
+        if not (free := [i for i in range(len(labels)) if i not in time]):
+            return "it has a column of times and none of values"
+        guessed["glucose" if time and row[time[0]].count(":") else "ecg"] = free[0]
+    causes += [] if guessed.keys() == chosen.keys() else ["which columns hold which signals"]
     for name, place in guessed.items():
         words += ["--column", f"{name}={names[place]}"]
         if options.catalogue[name].unit == "mg/dL" and not labels[place].unit:
-            small = re.fullmatch(r"[12]?\d([.,]\d*)?", row[place])
-            words += [
-                "--unit",
-                f"{name}={options.units.get(name) or ('mmol/L' if small else 'mg/dL')}",
-            ]
+            likely_unit = "mmol/L" if re.fullmatch(r"[12]?\d([.,]\d*)?", row[place]) else "mg/dL"
+            words += ["--unit", f"{name}={options.units.get(name, likely_unit)}"]
             causes += [] if name in options.units else [f"what unit {name} is in"]
     command = shlex.join(["vitalward", "inspect", str(table.path), *words])
     return (
-        f"it does not say {', or '.join(causes or ['what its columns are'])}. Its columns are "
-        f"{', '.join(map(repr, names[:30]))}. Check this guess and try:\n  {command}"
+        f"it does not say {', or '.join(causes or ['when its readings were taken'])}. Its columns "
+        f"are {', '.join(map(repr, names[:30]))}. Check this guess and try:\n  {command}"
     )

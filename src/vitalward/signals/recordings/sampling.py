@@ -42,6 +42,7 @@ class Sampler:
         self._direction = 1
         self._step_ns = 0.0
         self._longest_ns = 0.0
+        self._jitter_ns = 0
         self._stated = False
 
     def add(self, times_ns: Times, columns: Mapping[int, Values], rates_hz: Values | None) -> None:
@@ -105,7 +106,8 @@ class Sampler:
             raise InputError("its times do not advance: add --rate HZ")
         # Rounded and packet-by-packet times jitter. A gap is a step well past the usual long one.
         self._longest_ns = 1.5 * float(np.percentile(steps_ns[steps_ns > 0], 95, method="lower"))
-        self._step_ns = float(steps_ns[abs(steps_ns) <= self._longest_ns].mean())
+        steady_ns = steps_ns[abs(steps_ns) <= self._longest_ns]
+        self._step_ns, self._jitter_ns = float(steady_ns.mean()), int(np.ptp(steady_ns))
         if self._step_ns <= 0:
             raise InputError("its rows are not in time order: sort them by time")
 
@@ -148,13 +150,12 @@ class Sampler:
     def _fits(self, stretch: _Stretch, rate_hz: float, steps: float) -> bool:
         """Whether a rate puts the last sample within `steps` of its time, or within the jitter."""
         error_ns = (stretch.count - 1) * SECOND / rate_hz - (stretch.last_ns - stretch.first_ns)
-        jitter_ns = self._longest_ns / 1.5 - self._step_ns
-        return abs(error_ns) <= max(steps * SECOND / rate_hz, jitter_ns)
+        return abs(error_ns) <= max(steps * SECOND / rate_hz, self._jitter_ns, 1_000)
 
     def _rate_hz(self, stretch: _Stretch) -> float:
         """The roundest rate that fits the stretch's first and last times."""
         if stretch.last_ns <= stretch.first_ns:
             raise InputError("its times do not advance: add --rate HZ")
         exact_hz = (stretch.count - 1) * SECOND / (stretch.last_ns - stretch.first_ns)
-        rounded = (round(exact_hz, digits) for digits in range(7))
-        return next((hz for hz in rounded if hz and self._fits(stretch, hz, 0.25)), exact_hz)
+        rounded = (round(exact_hz, digits) for digits in range(5))
+        return next((hz for hz in rounded if hz and self._fits(stretch, hz, 0)), exact_hz)

@@ -25,6 +25,7 @@ _LOW = re.compile(r"low?|<.*\d|niedrig|bas(se|so)?|bajo|baixo|laag|l[åa][gv]t?|
 _HIGH = re.compile(r"hi(gh)?|>.*\d|hoch|[ée]lev[ée]e?|haute?|alto|hoog|h[öø][gjy]t?|korkea|wysoki")
 _BLANK = ("", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
+_UNGROUPED = re.compile(r"[+-]?(\d{3}|[\d,]*\.\d+)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
@@ -67,7 +68,7 @@ class Table:
             for _ in islice(text, header.line):
                 pass
             try:
-                with pd.read_csv(  # type: ignore[call-overload]
+                with pd.read_csv(
                     _Body(text, header, self.notes),
                     sep=delimiter,
                     usecols=sorted(set(places)),
@@ -130,7 +131,8 @@ def numbers(column: "pd.Series[str]", inside: str = "") -> tuple[Values, NDArray
     if inside:
         cells = [match[1] if (match := re.search(inside, cell)) else "" for cell in cells]
     with_comma = [cell for cell in cells if "," in cell]
-    grouped = all(map(_THOUSANDS.fullmatch, with_comma)) and any("." in cell for cell in cells)
+    # 1,234 is over a thousand only beside numbers with a decimal point, or in the hundreds.
+    grouped = all(map(_THOUSANDS.fullmatch, with_comma)) and any(map(_UNGROUPED.fullmatch, cells))
     values = np.array([_number(cell.replace(",", "" if grouped else ".")) for cell in cells])
     unreadable = np.isnan(values) & np.array([cell not in _BLANK for cell in cells])
     return values[codes], unreadable[codes]

@@ -19,7 +19,7 @@ from vitalward.signals.recordings.runs import Values
 from vitalward.signals.recordings.sampling import Sampler
 from vitalward.signals.recordings.table import Table, distinct, numbers
 from vitalward.signals.recordings.text import Text
-from vitalward.signals.times import NEVER, SECOND
+from vitalward.signals.times import DAY, NEVER, SECOND
 from vitalward.signals.units import convert
 
 CHUNK_ROWS = 2**16
@@ -31,6 +31,11 @@ _LEAST_ECG_RATE_HZ = 20
 def read_table(text: Text, options: ReadOptions) -> Contents:
     table = Table(text, Notes())
     return _Reader(table, plan_for(table, options), options).read()
+
+
+def _matching(column: "pd.Series[str]", pattern: str) -> NDArray[np.bool_]:
+    codes, cells = distinct(column)
+    return np.array([bool(re.fullmatch(pattern, cell)) for cell in cells])[codes]
 
 
 class _Reader:
@@ -82,7 +87,11 @@ class _Reader:
             )
         self.rows += int(timed.sum())
         self._count("rows skipped because the time cannot be read", untimed, chunk)
-        if not self.sampled and not self.plan.verbatim:
+        if self.plan.verbatim and (when := self.plan.sources[0].when):
+            others = timed & ~_matching(chunk[when[0]], when[1])
+            self._count("rows skipped because they are another signal's", others, chunk)
+            timed &= ~others
+        elif not self.sampled:
             idle = chunk.notna().to_numpy().any(axis=1) & ~valued
             self._count("rows skipped because they hold no reading or dose", idle, chunk)
         for source, parts in self.parts.items():
@@ -105,7 +114,7 @@ class _Reader:
 
     def _count(self, what: str, rows: NDArray[np.bool_], chunk: pd.DataFrame) -> None:
         if rows.any():
-            self.notes.count(what, rows.sum(), chunk.index[rows.argmax()])
+            self.notes.count(what, rows.sum(), chunk.index[int(rows.argmax())])
 
     def _values(self, chunk: pd.DataFrame, source: Source, timed: NDArray[np.bool_]) -> Values:
         values, unreadable = numbers(chunk[source.place], source.inside)
@@ -113,8 +122,7 @@ class _Reader:
             unreadable |= np.isinf(values)
             values[unreadable] = np.nan
         if source.when:
-            codes, cells = distinct(chunk[source.when[0]])
-            wanted = np.array([bool(re.fullmatch(source.when[1], cell)) for cell in cells])[codes]
+            wanted = _matching(chunk[source.when[0]], source.when[1])
             values[~wanted] = np.nan
             unreadable &= wanted
         what = f"{source.signal} cells skipped because they are not numbers"
@@ -173,6 +181,8 @@ class _Reader:
             if not sum(len(part.values) for part in parts):
                 continue
             times_ns, values = joined(parts)
+            if name == "glucose" and not (times_ns % DAY).any() and not np.diff(times_ns).all():
+                raise InputError("its times are dates alone: give --time-column for the hours too")
             unit = self.options.units.get(name) or source.unit
             if not unit and signal.unit == "mg/dL":
                 raise InputError(f"{name} has no unit: add --unit {name}=mg/dL or {name}=mmol/L")

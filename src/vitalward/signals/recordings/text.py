@@ -14,6 +14,10 @@ from vitalward.errors import InputError
 TOP_LINES = 100
 _HEAD_BYTES = 2**16
 
+# Tables are mostly digits, too little prose to tell code pages apart by. So few are offered, and
+# UTF-8 is preferred wherever it fits.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251"]
+
 # Of what is read whole: readings, JSON and workbooks. Ten years of glucose take 120 MB.
 MAX_WHOLE_BYTES = 2**29
 
@@ -26,7 +30,9 @@ class Text:
             head = file.read(_HEAD_BYTES) + file.readline(16 * _HEAD_BYTES)
             head += b"\0" * (file.read(1) == b"\0")
         self._sheet = _sheet_text(path) if head.startswith(b"PK\3\4") else None
-        match = charset_normalizer.from_bytes(head if self._sheet is None else b"").best()
+        sample = head if self._sheet is None else b""
+        matches = charset_normalizer.from_bytes(sample, threshold=1.0, cp_isolation=_ENCODINGS)
+        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
         if match is None:
             raise InputError("it is not text, a workbook, EDF or a WFDB header: save it as CSV")
         self._encoding = match.encoding

@@ -25,8 +25,8 @@ def _refusing(cause: str) -> Iterator[None]:
     """The library and its FLAC decoder raise errors of many types for a damaged file."""
     try:
         yield
-    except (InputError, FileNotFoundError, PermissionError):
-        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from None
     except Exception:
         raise InputError(f"{cause}: copy the record again") from None
 
