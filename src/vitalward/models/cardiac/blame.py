@@ -4,18 +4,28 @@ from typing import Any
 
 from vitalward.kernel import kernel
 from vitalward.models.cardiac import timing
-from vitalward.models.cardiac.events import PPG
-from vitalward.models.cardiac.layout import Finding
+from vitalward.models.cardiac.events import ABP, PPG
+from vitalward.models.cardiac.layout import MANIPULATED, Finding
+from vitalward.models.cardiac.liveliness import pasted
 from vitalward.models.cardiac.shape import PROOF_BEATS
 from vitalward.models.cardiac.timing import PAIRS
 
 _WITNESS_S = 4  # a pair that was in step this lately vouches for both its signals
 _PARTNER_S = 30
+_CONFIRM_S = 40
+
+
+@kernel
+def accepted(patient: Any, channel: int) -> bool:
+    """Whether a new shape has kept time with another sensor for longer than a forgery could."""
+    return bool(patient["tracks"][channel]["confirmed_s"] >= _CONFIRM_S)
 
 
 @kernel
 def foreignness(patient: Any, channel: int) -> float:
     """From 0, when recent beats are the wearer's, to 1."""
+    if accepted(patient, channel):
+        return 0.0
     return float(min(1.0, patient["shapes"][channel]["foreign"] / PROOF_BEATS))
 
 
@@ -23,7 +33,15 @@ def foreignness(patient: Any, channel: int) -> float:
 def oddness(patient: Any, channel: int) -> float:
     """The most that any check of this signal alone holds against it."""
     life, repeat = patient["lives"][channel], patient["tracks"][channel]["repeat"]
-    return float(max(foreignness(patient, channel), repeat, life["copies"], life["pasted"]))
+    return float(max(foreignness(patient, channel), repeat, life["copies"], pasted(life)))
+
+
+@kernel
+def _guilt(patient: Any, channel: int) -> float:
+    """A signal that has been named keeps the blame while the disagreement dies away."""
+    finding = patient["tracks"][channel]["finding"]
+    named = finding >= MANIPULATED and finding != Finding.ONE_OF_TWO.value
+    return max(oddness(patient, channel), 1.0 if named else 0.0)
 
 
 @kernel
@@ -38,6 +56,30 @@ def vouched(patient: Any, channel: int, second: int) -> int:
 
 
 @kernel
+def breathing(patient: Any, second: int) -> bool:
+    """Whether a clean pulse is swinging in height as much as usual, and none much less."""
+    seen = False
+    for channel in (PPG, ABP):
+        if patient["own"][channel]["enrolled"] and second - patient["tracks"][channel]["clean"] < 4:
+            if patient["lives"][channel]["stillness"] > 0.3:
+                return False
+            seen = True
+    return seen
+
+
+@kernel
+def confirm(patient: Any, channel: int, second: int) -> None:
+    """Count a second for or against a new shape."""
+    track, looks = patient["tracks"][channel], patient["shapes"][channel]
+    if looks["foreign"] == 0 or track["finding"] >= MANIPULATED:
+        track["confirmed_s"] = 0
+    elif vouched(patient, channel, second) == 2:
+        track["confirmed_s"] = min(2 * _CONFIRM_S, track["confirmed_s"] + 1)
+    else:
+        track["confirmed_s"] = max(0, track["confirmed_s"] - 1)
+
+
+@kernel
 def _share(patient: Any, channel: int, other: int, second: int) -> Finding:
     """What it says of `channel` that it disagrees with `other`."""
     mine, theirs = vouched(patient, channel, second), vouched(patient, other, second)
@@ -45,7 +87,7 @@ def _share(patient: Any, channel: int, other: int, second: int) -> Finding:
         return Finding.NONE
     if theirs == 2:
         return Finding.OUT_OF_STEP
-    odder = oddness(patient, channel) - oddness(patient, other)
+    odder = _guilt(patient, channel) - _guilt(patient, other)
     if odder > 0.35:
         return Finding.OUT_OF_STEP
     if odder < -0.35:
@@ -64,10 +106,15 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
     """
     life, track = patient["lives"][channel], patient["tracks"][channel]
     suspicion, finding = track["repeat"], Finding.REPLAYED
-    if life["pasted"] > suspicion:
-        suspicion, finding = life["pasted"], Finding.PASTED
+    if pasted(life) > suspicion:
+        suspicion, finding = pasted(life), Finding.PASTED
     if life["copies"] >= min(1.0, suspicion):
         suspicion, finding = max(suspicion, life["copies"]), Finding.COPIES
+    another = patient["shapes"][channel]["stranger"]
+    if another > suspicion and not (
+        vouched(patient, channel, second) or accepted(patient, channel)
+    ):
+        suspicion, finding = another, Finding.FOREIGN
     partners, stranger = 0, False
     for p in range(len(PAIRS)):
         a, b = PAIRS[p, 0], PAIRS[p, 1]

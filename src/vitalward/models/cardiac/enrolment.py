@@ -26,9 +26,10 @@ def learn(patient: Any, channel: int, repeat: float) -> None:
     track["enrol_repeats"] += repeat >= 1
     share = 1 / track["enrol_beats"]
     # An early beat of a new form says nothing of how beats scatter about their own.
-    apart = template.nearest(model, form)[1] if track["enrol_beats"] > 1 else 0.0
+    apart = patient["shapes"][channel]["last_apart"]
     own["scatter"] += share * (min(apart, 3 * own["scatter"] + 0.02) - own["scatter"])
     own["change"] += share * (life["change"] - own["change"])
+    own["noise"] += share * (life["noise"] - own["noise"])
     own["swing"] += share * (life["swing"] - own["swing"])
     own["lock"] += share * (life["lock"] - own["lock"])
     template.learn(model, form)

@@ -22,6 +22,7 @@ _SHAKEN_S = 3
 _FOLLOW_STEP = 0.002  # the most that one beat moves a form of length 1
 _DOUBT = 0.4  # suspicion that keeps data back when there is no more to come
 _CLEAR = 0.25
+_UNFAMILIAR = 0.05  # posture alone seldom moves a beat this far
 
 
 @kernel
@@ -35,18 +36,19 @@ def _take_beat(patient: Any, beat: Any) -> None:
     change_ns = abs(interval_ns - times_ns[(n - 1) % HISTORY] + times_ns[(n - 2) % HISTORY])
     weight = 0.0
     if beat["height"] > 0:
-        weight, twin = shape.cleanness(looks, beat)
+        weight = shape.observe(looks, model, beat)
         if channel == PPG and second - patient["clock"]["moved"] <= _SHAKEN_S:
             weight = 0.0
         liveliness.observe(life, beat, change_ns > SECOND // 400)
         track["repeat"] = beat["repeat"]
         if own["enrolled"]:
-            is_own = shape.compare(looks, own, model, channel, weight, twin)
-            liveliness.weigh(life, own, channel, weight, is_own)
-            if weight > 0.5 and track["suspicion"] < _CLEAR and track["finding"] < MANIPULATED:
-                # Only another sensor can vouch for a shape that is not the wearer's.
-                if is_own or blame.vouched(patient, channel, second) == 2:
-                    template.follow(model, looks["form"], _FOLLOW_STEP)
+            is_own = shape.weigh(looks, own, model, channel, weight)
+            liveliness.weigh(life, own, channel, weight, is_own, blame.breathing(patient, second))
+            # Only another sensor can vouch for a shape that is not the wearer's.
+            trusted = is_own or blame.accepted(patient, channel)
+            clear = track["suspicion"] < _CLEAR and track["finding"] == Finding.CONSISTENT.value
+            if weight > 0.5 and trusted and clear:
+                template.follow(model, looks["form"], _FOLLOW_STEP)
         elif weight > 0.5:
             enrolment.learn(patient, channel, beat["repeat"])
     if weight > 0.3:
@@ -67,6 +69,7 @@ def _take(patient: Any, event: Any) -> bool:
     track = patient["tracks"][channel]
     away = second - track["marked"] > _AWAY_S
     if event["kind"] == BREAK:
+        shape.interrupt(patient["shapes"][channel])
         for p in range(len(PAIRS)):
             patient["pairs"][p]["stepped"] |= channel in (PAIRS[p, 0], PAIRS[p, 1])
     if event["kind"] == BEAT:
@@ -106,14 +109,14 @@ def _objection(patient: Any, channel: int, second: int, stranger: bool) -> tuple
     since = track["clear"] - 2 if track["suspicion"] > _DOUBT else second
     if track["marked"] < second:
         return Finding.ABSENT, min(since, track["marked"])
-    if track["usable"] < (0.15 if judged else 0.3):
+    if track["usable"] < (0.15 if judged else 0.3) or second - track["clean"] > 7:
         moving = channel == PPG and second - patient["clock"]["moved"] <= _SHAKEN_S
-        return Finding.MOVING if moving else Finding.NOISY, min(since, second - 12)
+        return Finding.MOVING if moving else Finding.NOISY, min(since, second - 15)
     if stranger:
         return Finding.NEVER_AGREED, second - SETTLE_S
-    if blame.foreignness(patient, channel) >= (1 if judged else 0.5):
-        if not blame.vouched(patient, channel, second):
-            return Finding.UNFAMILIAR, track["clear"] - 5
+    foreign = blame.foreignness(patient, channel) >= (1 if judged else 0.5)
+    if foreign and patient["shapes"][channel]["apart"] > _UNFAMILIAR:
+        return Finding.UNFAMILIAR, track["clear"] - 5
     if track["suspicion"] > _DOUBT and (second - track["clear"] > 40 or not judged):
         return Finding.DOUBTFUL, track["clear"] - 10
     return Finding.CONSISTENT, second
@@ -125,6 +128,8 @@ def _decide(patient: Any, channel: int, second: int) -> None:
     held = track["finding"]
     if not patient["own"][channel]["enrolled"]:
         finding = track["setback"] if track["setback"] else Finding.ENROLLING.value
+        if second - track["late"] <= _AWAY_S:
+            finding = Finding.ABSENT.value
         if finding != held:
             _rule(patient, track, finding, 0, now_ns if held else track["run_ns"])
         track["clear"] = second
@@ -180,17 +185,19 @@ def _conclude(patient: Any, second: int, enrol_s: int) -> bool:
             timing.test(
                 patient["pairs"][p], patient["bonds"][p], early, late, second, gain, trusted
             )
+    for channel in range(JUDGED):
+        if tracks[channel]["marked"] == second and not own[channel]["enrolled"]:
+            enrolment.advance(patient, channel, enrol_s)
     changed = False
     for channel in range(JUDGED):
         track = tracks[channel]
         if not track["finding"] and track["marked"] < second and track["late"] < clock["second"]:
             continue
-        if track["marked"] == second and not own[channel]["enrolled"]:
-            enrolment.advance(patient, channel, enrol_s)
         if second - track["clean"] > 3:  # old evidence fades when there is no new
-            life = patient["lives"][channel]
-            life["copies"], life["pasted"] = 0.95 * life["copies"], 0.95 * life["pasted"]
+            liveliness.fade(patient["lives"][channel], 0.95)
             track["repeat"] *= 0.95
+            patient["shapes"][channel]["stranger"] *= 0.95
+        blame.confirm(patient, channel, second)
         _decide(patient, channel, second)
         track["usable"] *= 7 / 8
         changed |= track["unread"] > 0

@@ -54,6 +54,7 @@ TRACK = np.dtype(
         ("usable", "f8"),  # the recent share of time covered by clean beats
         ("repeat", "f8"),
         ("suspicion", "f8"),
+        ("confirmed_s", "i8"),  # for how long another sensor has kept time with a foreign shape
         ("calm_s", "i8"),  # for how long the present finding has seemed out of date
         ("unjudged_s", "i8"),
         # Enrolment: the seconds and clean beats of this attempt, and why the last one failed.

@@ -17,7 +17,14 @@ from vitalward.models.cardiac.timing import LEARNED_BEATS, PAIRS
 # Beside a signal's template: the mean distance of its beats from their forms, and the means of what
 # `liveliness` measures.
 OWN = np.dtype(
-    [("enrolled", "i8"), ("scatter", "f8"), ("change", "f8"), ("swing", "f8"), ("lock", "f8")]
+    [
+        ("enrolled", "i8"),
+        ("scatter", "f8"),
+        ("change", "f8"),
+        ("noise", "f8"),
+        ("swing", "f8"),
+        ("lock", "f8"),
+    ]
 )
 
 _Share = Annotated[float, msgspec.Meta(ge=0, le=2)]
@@ -34,6 +41,7 @@ class _Signal(msgspec.Struct):
     beats: Annotated[list[_Count], msgspec.Meta(min_length=FORMS, max_length=FORMS)]
     scatter: _Share
     change: _Logarithm
+    noise: _Logarithm
     swing: _Logarithm
     lock: _Logarithm
 

@@ -101,7 +101,11 @@ def fix(template: Any) -> None:
 
 @kernel
 def follow(template: Any, form: Any, step: float) -> None:
-    """Move the follower towards a beat by at most `step`, however far away the beat is."""
+    """Turn the follower towards a beat by at most `step` radians, however far away the beat is."""
     follower = template["forms"][FOLLOWER]
-    length = math.sqrt(2 * max(distance(follower, form), 1e-12))
-    _move(follower, form, min(0.05, step / length))
+    cosine = 1 - distance(follower, form)
+    most = step / math.sqrt(max(1 - cosine**2, 1e-6))
+    share = most if cosine < 0 else min(0.05, most)
+    for k in range(POINTS):
+        follower[k] += share * (form[k] - cosine * follower[k])
+    _rescale(follower)

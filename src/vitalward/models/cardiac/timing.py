@@ -79,7 +79,7 @@ def _match(early: Any, late: Any, n: int, lag_s: float) -> tuple[float, float]:
     if interval_ns > _LONGEST_INTERVAL_NS or due_ns - times_ns[after] > SECOND // 10:
         return late_ns / SECOND, 0.0
     weight = min(weights[before], weights[after], late["weights"][n % HISTORY])
-    return late_ns / SECOND, min(weight, late["weights"][(n - 1) % HISTORY])
+    return late_ns / SECOND, weight * (0.5 + 0.5 * late["weights"][(n - 1) % HISTORY])
 
 
 @kernel
@@ -197,7 +197,7 @@ def test(
                 bond["lag_s"] += weight * min(_FOLLOW_S, max(-_FOLLOW_S, 0.15 * late_s))
         if hit:
             state["support"] += weight
-            evidence = -max(weight, 0.5)
+            evidence = -max(weight, 0.5) / max(1.0, gain) ** 2
         else:
             state["support"] *= 1 - weight / 2
             evidence = gain * weight * max(0.3, 1 - 3 * bond["misses"])

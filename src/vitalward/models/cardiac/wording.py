@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vitalward.models.cardiac import template, timing
+from vitalward.models.cardiac import timing
 from vitalward.models.cardiac.events import JUDGED, SIGNALS
 from vitalward.models.cardiac.layout import CANNOT_JUDGE, MANIPULATED, Finding
 from vitalward.models.verdicts import Ruling, Verdict
@@ -76,15 +76,14 @@ def _rounded(values: Any, digits: int = 2) -> Any:
 def _evidence(patient: Any, channel: int, partners: list[int]) -> dict[str, Any]:
     looks, life = patient["shapes"][channel], patient["lives"][channel]
     model = patient["templates"][channel]
-    own_form, _ = template.nearest(model, looks["form"])
     evidence = {
         "suspicion": _rounded(patient["tracks"][channel]["suspicion"]),
         "repeat": _rounded(patient["tracks"][channel]["repeat"]),
-        "liveliness": _rounded(max(life["copies"], life["pasted"])),
+        "liveliness": _rounded(max(life["copies"], life["locked"], life["still"])),
         "shape": {
             "distance": _rounded(looks["apart"], 3),
             "observed": _rounded(looks["form"]),
-            "own": _rounded(model["forms"][own_form]),
+            "own": _rounded(model["forms"][looks["nearest"]]),
         },
         "timing": {},
     }
