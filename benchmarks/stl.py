@@ -101,14 +101,36 @@ def on_streams(text, values):
     return best_ns([ours, peer], values.size)
 
 
+def as_a_rule(text, period_s, window_rows, rng):
+    """A rule's options, with the windows full: what a row, a call and a stream cost."""
+    patients, period_ns = 2_500, round(period_s * SECOND)
+    monitor = Monitor(text, patients, hold_ns=4 * period_ns, unknown_outside=True, explain=True)
+    steps, stream = 3 * window_rows + 40, np.arange(patients)
+    values = glucose(rng, np.arange(steps)[:, None] + rng.uniform(0, 1_000, patients))
+    start = time.process_time()
+    for step, x in enumerate(values):
+        _ = monitor.update(np.full(patients, step * period_ns), stream=stream, x=x).decided
+    row_ns = 1e9 * (time.process_time() - start) / values.size
+    times_ns, start = np.array([steps * period_ns]), time.process_time()
+    for slot in stream[:, None]:
+        _ = monitor.update(times_ns, stream=slot, x=values[0, :1]).decided
+    call_us = 1e6 * (time.process_time() - start) / patients
+    start = time.process_time()
+    saved = sum(len(monitor.save(slot)) for slot in range(patients)) / patients
+    save_us = 1e6 * (time.process_time() - start) / patients
+    print(
+        f"{text} every {period_s:g} s: {row_ns:.0f} ns a row, {call_us:.1f} µs a one-row call, "
+        f"{monitor.nbytes / patients:.0f} B a stream, saved in {saved:.0f} B and {save_us:.0f} µs"
+    )
+
+
 def main():
     rng = np.random.default_rng(0)
     regular = np.arange(FRAME * FRAMES, dtype=float)
     irregular = np.cumsum(rng.uniform(0.5, 1.5, len(regular)))
     values = glucose(rng, regular)
     fleet = glucose(rng, np.arange(STEPS)[:, None] + rng.uniform(0, 1_000, STREAMS))
-    Monitor("x > 0").update([0], x=[0.0])
-    Monitor("x > 0").update([0], stream=[0], x=[0.0])
+    Monitor("x > 0").save(0)  # Compiles the kernels.
 
     print(f"{'ns a sample':20}" + "".join(f"{m:>26}" for m in ("regular", "irregular", "streams")))
     print(f"{'formula':13}{'window':>7}" + f"{'ours':>10}{'sentil':>8}{'ratio':>8}" * 3)
@@ -119,6 +141,9 @@ def main():
             pairs.append(on_streams(text, fleet))
             cells = "".join(f"{ours:10.1f}{peer:8.0f}{peer / ours:7.1f}×" for ours, peer in pairs)
             print(f"{name:13}{window:7}{cells}", flush=True)
+    print("\nWith holds and explanations, on 2,500 streams:")
+    as_a_rule("once[0,15min](x >= 70)", 300, 4, rng)
+    as_a_rule("once[0,10s](x >= 70)", 0.25, 41, rng)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Signal Temporal Logic: formulas in rtamt's syntax, judged online for many streams at once.
 
 `syntax` parses text into a `formula` tree, `program` lowers the tree to a table of nodes, and
-`engine` runs that table over each stream with the kernels in `operators` and `early`.
+`engine` runs that table over each stream with the kernels in `operators` and `early`. A stream's
+rows live in `blocks`, and findings leave through `reports`, which `results` reads.
 """
 
 from vitalward.monitors.stl.formula import Formula

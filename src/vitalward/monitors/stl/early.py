@@ -103,6 +103,7 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
     true) or may be one (for false), and `k` the first where `a` may fail (true) or does (false).
     The cursor passes the rows that are marked or never can be. Over operands that themselves look
     ahead, rows behind a waiting one can be sure first, so the sweep goes on without the cursor.
+    No row from `cursor.left` on has been marked.
     """
     subject, a, b = node_at(node.subject), node_at(node.a), node_at(node.b)
     cursor, times, rows = cursor_at(header + node.cursor), times_of(program), program.rows
@@ -157,10 +158,16 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
         first, i = i, i + 1
         while i < rows and times[i] <= same_ns:
             i += 1
-        for row in range(first, i if sure else first):
-            ints(news)[count] = row
-            count += marks[row] == 0
-            marks[row] = 1.0
+        if sure and first >= cursor.left:
+            for row in range(first, i):
+                marks[row], ints(news)[count + row - first] = 1.0, row
+            count, cursor.left = count + i - first, i
+        elif sure:
+            for row in range(first, i):
+                ints(news)[count] = row
+                count += marks[row] == 0
+                marks[row] = 1.0
+            cursor.left = max(cursor.left, i)
         if not waiting:
             kept_i = i
     cursor.done, cursor.right, cursor.middle = kept_i, kept_j, kept_k

@@ -17,8 +17,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model
+from numpy.typing import NDArray
 
 from vitalward.kernel import kernel
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 
 WORD = 8  # Bytes in every field and every cell.
 
@@ -67,6 +71,8 @@ PROGRAM = _record(
     "times stride rows ending",  # During a step: the columns and rows of the stream.
     "root_sign",
 )
+
+CUT, UNKNOWN_BEYOND = 1, 2  # The ways of `ending`.
 
 NODE_BYTES = NODE.itemsize
 VECTOR_BYTES = VECTOR.itemsize

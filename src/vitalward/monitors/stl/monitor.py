@@ -5,18 +5,18 @@ import weakref
 import zlib
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from vitalward.errors import InputError
-from vitalward.monitors.stl import engine
+from vitalward.monitors.stl import blocks, engine
 from vitalward.monitors.stl.formula import Formula
-from vitalward.monitors.stl.memory import NODE, STREAM, VECTOR, WORD, release
+from vitalward.monitors.stl.memory import NODE, STREAM, VECTOR, WORD, Floats, Ints, release
 from vitalward.monitors.stl.operators import CONSTANT
 from vitalward.monitors.stl.program import Program
-from vitalward.monitors.stl.results import Ints, Layout, Result
+from vitalward.monitors.stl.results import Layout, Result
 from vitalward.monitors.stl.syntax import MAX_WINDOW_NS, parse
 from vitalward.signals.times import FOREVER, NEVER
 
@@ -26,11 +26,12 @@ MAX_STREAMS = 1_000_000
 MAX_BYTES = 256 * 2**20
 _MIN_ROWS = 16
 _INT, _FLOAT = np.dtype(np.int64), np.dtype(np.float64)
-_contiguous = np.ascontiguousarray
+_Array, _contiguous = np.ndarray, np.ascontiguousarray  # `update` counts its nanoseconds.
+_NO_INTS = np.zeros(0, np.int64)
 _ABSENT = np.int64(engine.ABSENT).view(np.float64)
-_ROOM, _ROWS, _LAST, _OVERFLOWS = (
+_ROOM, _ROWS, _OLDEST, _LAST, _OVERFLOWS = (
     STREAM.names.index(name)  # type: ignore[union-attr]
-    for name in ("room", "rows", "last_ns", "overflows")
+    for name in ("room", "rows", "oldest", "last_ns", "overflows")
 )
 
 
@@ -87,9 +88,9 @@ class Monitor:
         if streams != 1 or explain:
             program.lay_out_by_row()
         program.record["max_rows"] = self._max_rows
-        self._advance, self._advance_streams = _entry_points()
+        self._advance = _entry_point()
         self._address = program.record.ctypes.data
-        self._layout = Layout(self.formula, program.parts, program.values) if explain else None
+        self._layout = Layout(self.formula, program.parts, program.values, program.early, explain)
         self._only = self.signals[0] if len(self.signals) == 1 else ""
         meaning = STATE_VERSION, str(self.formula), sorted(parameters), holds, unknown_outside
         self._seal = zlib.crc32(repr((meaning, explain, program.columns)).encode())
@@ -117,26 +118,26 @@ class Monitor:
         if times.dtype is not _INT or times.ndim != 1:
             times = _whole(times, "times_ns")
         try:
-            values = _contiguous(signals[self._only], _FLOAT)
-            plain = len(signals) == values.ndim == 1 and len(values) == len(times) and not present
+            given = signals[self._only]
+            values = _contiguous(given, _FLOAT)
+            plain = type(given) is _Array and values.ndim == 1 and len(values) == len(times)
         except (KeyError, TypeError, ValueError):
             plain = False
-        if not plain:
+        if not plain or present or len(signals) > 1:
             values = self._gather(times, signals, present or {})
+        lone = stream is None and self.streams == 1
+        slots = _NO_INTS if lone else self._slots(stream, len(times))
         try:
-            if stream is None and self.streams == 1:
-                return Result(self._advance(self._address, times, values), self._layout)
-            slots = self._slots(stream, len(times))
-            return Result(self._advance_streams(self._address, times, values, slots), self._layout)
+            return Result(self._advance(self._address, times, values, slots), self._layout)
         except IndexError:
             row = self._program.record["fault"].item()
-            slot = 0 if stream is None else self._slots(stream, len(times))[row]
+            slot = 0 if lone else slots[row]
             raise self._refusal(row, int(times[row]), int(slot)) from None
 
     def finish(self, stream: ArrayLike | None = None) -> Result:
         """End some streams, or all: every open row becomes final, and the streams start afresh."""
         slots = self._existing(stream)
-        report = engine.finish(self._address, slots)
+        report = self._advance(self._address, _NO_INTS, np.zeros(0), slots)
         self._headers[slots, _LAST] = self._latest_ns[slots] = NEVER
         return Result(report, self._layout)
 
@@ -176,7 +177,8 @@ class Monitor:
     def save(self, slot: int) -> bytes:
         """A stream's windows and parameters, for a monitor of the same formula and options."""
         header = self._headers[: self.streams][slot]
-        cells = engine.export(self._address, header.ctypes.data)
+        cells = np.zeros((self._program.columns, header[_ROWS] - header[_OLDEST]), np.int64)
+        blocks.export(self._address, header.ctypes.data, cells)
         cells[0, 1:] -= cells[0, :-1].copy()  # Steps in time compress better than times.
         body = zlib.compress(header[_ROWS:].tobytes() + cells.tobytes(), 1)
         return self._check(body) + body
@@ -195,7 +197,7 @@ class Monitor:
         np.cumsum(cells[0], out=cells[0])
         header[_ROWS:] = words[: len(header) - _ROWS]
         self._latest_ns[: self.streams][slot] = header[_LAST]
-        engine.adopt(self._address, header.ctypes.data, cells)
+        blocks.adopt(self._address, header.ctypes.data, cells)
         return True
 
     def __deepcopy__(self, _memo: object = None) -> "Monitor":
@@ -214,7 +216,7 @@ class Monitor:
 
     def _gather(
         self, times: Ints, signals: Mapping[str, ArrayLike], present: Mapping[str, ArrayLike]
-    ) -> NDArray[np.float64]:
+    ) -> Floats:
         if unknown := (signals.keys() | present.keys()) - set(self.signals):
             known = ", ".join(self.signals) or "none"
             raise InputError(f"{min(unknown)} is not a signal of the formula: it has {known}")
@@ -258,11 +260,10 @@ class Monitor:
 
 
 @cache
-def _entry_points() -> tuple[Callable[..., Ints], Callable[..., Ints]]:
-    """The kernels without numba's dispatch on types, which takes as long as judging 50 rows."""
-    rows = "int64, int64[::1], float64[::1]"
-    one, many = cast(Any, engine.advance), cast(Any, engine.advance_streams)
-    return one.compile(f"({rows})"), many.compile(f"({rows}, int64[::1])")
+def _entry_point() -> Callable[[int, Ints, Floats, Ints], Ints]:
+    """`advance` without numba's dispatch on types, which takes as long as judging 50 rows."""
+    signature = "(int64, int64[::1], float64[::1], int64[::1])"
+    return engine.advance.compile(signature)  # type: ignore[attr-defined,no-any-return]
 
 
 def _holds(hold_ns: int | Mapping[str, int], signals: tuple[str, ...]) -> dict[str, int]:
@@ -282,9 +283,11 @@ def _whole(given: ArrayLike, name: str) -> Ints:
     return array.astype(np.int64, copy=False)
 
 
-def _column(given: ArrayLike, name: str, times: Ints) -> NDArray[np.float64]:
+def _column(given: ArrayLike, name: str, times: Ints) -> Floats:
     try:
-        values = np.ascontiguousarray(given, _FLOAT)
+        if type(given) is not _Array and isinstance(given, _Array):
+            given = np.ma.filled(given.astype(_FLOAT), np.nan)
+        values = _contiguous(given, _FLOAT)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be numbers, with NaN for a missing one") from None
     if values.ndim != 1 or len(values) != len(times):

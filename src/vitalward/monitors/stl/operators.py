@@ -9,7 +9,14 @@ import math
 import sys
 from typing import Any
 
-from vitalward.monitors.stl.memory import float_column, inlined, node_at, times_of, values_of
+from vitalward.monitors.stl.memory import (
+    float_column,
+    inlined,
+    int_column,
+    node_at,
+    times_of,
+    values_of,
+)
 from vitalward.signals.times import FOREVER
 
 TIE = sys.float_info.min
@@ -109,15 +116,15 @@ def join(op: int, a1: float, b1: float, a2: float, b2: float) -> tuple[float, fl
 
 
 @inlined
-def slide(op: int, program: Any, node: Any, cursor: Any, slack_ns: int) -> int:
+def slide(op: int, program: Any, node: Any, cursor: Any, slack_ns: int, step: int) -> int:
     """Fold `join` over a sliding window, in constant amortised time a row.
 
     The window's rows [left, right) are two stacks. Each row in [left, middle) stores the fold from
     itself to `middle`, in the `front` columns; `back` is the fold of the rest. When
     `left` reaches `middle`, the back becomes the front.
     """
-    times, rows, out = times_of(program), program.rows, values_of(node)
-    step, front = program.step, program.times + node.front * program.stride
+    times, rows, out = int_column(program.times, step), program.rows, values_of(node)
+    front = program.times + node.front * program.stride
     a, b = float_column(node_at(node.a).values, step), float_column(node_at(node.b).values, step)
     front_b, front_a = float_column(front, step), float_column(front + program.stride, step)
     a_sign, b_sign, low, high = node.a_sign, node.b_sign, node.low, node.high
@@ -140,10 +147,13 @@ def slide(op: int, program: Any, node: Any, cursor: Any, slack_ns: int) -> int:
         if low == -FOREVER:
             out[i], left = back_b, right
         else:
-            if low != 0 and slack_ns < 0 and left + 2 < right:
-                left += (times[left] < edge_ns) + (times[left + 1] < edge_ns)
-            while left < right and before(times, left, edge_ns, slack_ns):
-                left += 1
+            if low == 0:
+                left = i
+            else:
+                if slack_ns < 0 and left + 2 < right:
+                    left += (times[left] < edge_ns) + (times[left + 1] < edge_ns)
+                while left < right and before(times, left, edge_ns, slack_ns):
+                    left += 1
             if left >= middle:
                 fold_a, fold_b = math.inf, -math.inf
                 for j in range(right - 1, left - 1, -1):

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vitalward.monitors.stl import operators as ops
-from vitalward.monitors.stl.engine import OUTPUTS, STEP_ROWS
+from vitalward.monitors.stl.engine import STEP_ROWS
 from vitalward.monitors.stl.formula import OPERATORS, Formula
 from vitalward.monitors.stl.memory import CURSOR, NODE, PROGRAM, STREAM, VECTOR, WORD
+from vitalward.monitors.stl.reports import SECTIONS
 from vitalward.signals.times import FOREVER, NEVER
 
 # A row this share of a window after its start stands for the start: 18 s in 15 minutes, which is
@@ -182,7 +183,7 @@ class Program:
         nodes.sort(key=lambda node: min(node.op, ops.PARAMETER) + (node.op >= ops.FINAL))
 
         self.table = np.zeros(len(nodes), NODE)
-        self.outputs = np.zeros(OUTPUTS, VECTOR)
+        self.outputs = np.zeros(SECTIONS, VECTOR)
         self.record = np.zeros(1, PROGRAM)
         self.signals = tuple(node.name for node in nodes if node.op == ops.SIGNAL)
         self.parts = {part: (nodes.index(n), sign) for part, (n, sign) in lowering.terms.items()}
@@ -243,6 +244,7 @@ class Program:
         program["header_bytes"], program["blank"] = self.blank.nbytes, self.blank.ctypes.data
         program["unknown_outside"], program["explain"] = unknown_outside, explain
         program["delayed"], program["outputs"] = root.node.delayed, self.outputs.ctypes.data
+        self.early = violation is not None
         program["step"] = self.table["step"] = 1
         self.columns, self.values = columns, sum(node.op < ops.FINAL for node in nodes)
 

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vitalward.errors import InputError
-from vitalward.monitors.stl.engine import COUNTS, DECISION_FIELDS
+from vitalward.monitors.stl import reports
 from vitalward.monitors.stl.formula import Formula
+from vitalward.monitors.stl.memory import Floats, Ints
 from vitalward.monitors.stl.operators import TIE
-
-Ints = NDArray[np.int64]
+from vitalward.monitors.stl.reports import DECISION_FIELDS
 
 
 class Part(NamedTuple):
@@ -24,11 +23,14 @@ class Part(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """For each sub-formula, which of a decision's `nodes` values it is, and with which sign."""
+    """How to read a report. `parts` says which of a decision's values, with which sign, is each
+    sub-formula's. `early` is whether a violation can be certain before it is final."""
 
     formula: Formula
     parts: Mapping[Formula, tuple[int, int]]
     nodes: int
+    early: bool
+    explain: bool
 
 
 class Decisions:
@@ -75,59 +77,64 @@ class Result:
 
     __slots__ = ("_layout", "_report")
 
-    def __init__(self, report: Ints, layout: Layout | None) -> None:
+    def __init__(self, report: Ints, layout: Layout) -> None:
         self._report = report
         self._layout = layout
 
     def __len__(self) -> int:
-        return self._report.item(0)
+        return len(self.times)
 
     def __repr__(self) -> str:
         return f"Result(times={self.times}, robustness={self.robustness}, verdict={self.verdict})"
 
-    def _final(self, column: int) -> Ints:
-        count = self._report.item(0)
-        return self._report[COUNTS + column * count : COUNTS + (column + 1) * count]
+    def _section(self, section: int) -> Ints:
+        report = self._report
+        return report[report.item(section) : report.item(section + 1)]
+
+    def _streams(self, section: int) -> Ints:
+        streams = self._section(section)
+        return streams if len(streams) else np.zeros_like(self._section(section - 1))
 
     @property
     def times(self) -> Ints:
         """In nanoseconds, in order within each stream."""
-        return self._final(0)
+        return self._section(reports.TIMES)
 
     @property
     def stream(self) -> Ints:
-        return self._final(1)
+        return self._streams(reports.STREAMS)
 
     @property
-    def robustness(self) -> NDArray[np.float64]:
+    def robustness(self) -> Floats:
         """The margin by which the formula holds or fails. NaN where the verdict is unknown."""
-        return self._final(2).view(np.float64)
+        return self._section(reports.VALUES).view(np.float64)
 
     @property
     def verdict(self) -> Ints:
         """1 for satisfied, −1 for violated and 0 for unknown."""
-        return self._final(3)
+        return self._section(reports.VERDICTS)
 
-    def _violated(self, column: int) -> Ints:
-        count = self._report.item(1)
-        if count < 0:  # In this formula, no violation is certain before it is final.
-            return self._final(column)[self.verdict < 0]
-        start = COUNTS + 4 * len(self)
-        both = self._report[start : start + 2 * count].reshape(2, count)
-        return both[column][np.lexsort(both)]
+    def _violated(self) -> tuple[Ints, Ints]:
+        if self._layout.early:
+            times = self._section(reports.VIOLATED_TIMES)
+            streams = self._streams(reports.VIOLATED_STREAMS)
+            chosen = times.argsort(kind="stable")
+        else:
+            times, streams, chosen = self.times, self.stream, np.flatnonzero(self.verdict < 0)
+        return times[chosen], streams[chosen]
 
     @property
     def violated_times(self) -> Ints:
         """The times whose violation has just become certain. Each is reported once."""
-        return self._violated(0)
+        return self._violated()[0]
 
     @property
     def violated_stream(self) -> Ints:
-        return self._violated(1)
+        return self._violated()[1]
 
     @property
     def decided(self) -> Decisions:
         """The verdicts that have just become certain, with their explanations."""
-        if self._layout is None:
+        if not self._layout.explain:
             raise InputError("decisions are kept only on request: use Monitor(..., explain=True)")
-        return Decisions(self._report[len(self._report) - self._report.item(2) :], self._layout)
+        return Decisions(self._section(reports.DECISIONS), self._layout)

@@ -107,7 +107,10 @@ def _fault(token: Token, problem: str) -> FormulaError:
 
 def _unexpected(error: UnexpectedToken, text: str) -> FormulaError:
     token, expected = error.token, error.accepts or error.expected
-    if token == "=" and "COMPARE" in expected:
+    previous = re.findall(r"\w+|\S", text[: token.start_pos])[-1:]
+    if token.type == "COMPARE" and previous and previous[0].isalpha() and previous[0] in _CANONICAL:
+        mend = f"{previous[0]} is an operator, so give the signal another name"
+    elif token == "=" and "COMPARE" in expected:
         mend = "write == to compare"
     elif "RSQB" in expected or "COLON" in expected or expected == {"NAME", "NUMBER"}:
         mend = "write a window like [0,15min]"
