@@ -88,25 +88,36 @@ tests:
     series:
       beat_gap: &flat 0.5x40 0+0.25x80
       pulse_gap: 0.5x120
+      pulse_rate: 70x120
       ppg_quality: 1x120
     expect:
       - {alert: Asystole, raised: 14s, priority: medium}
 
   - name: so does a good pressure wave
     every: 250ms
-    series: {beat_gap: *flat, abp_gap: 0.5x120, abp_quality: 1x120}
+    series: {beat_gap: *flat, abp_gap: 0.5x120, abp_rate: 70x120, abp_quality: 1x120}
     expect:
       - {alert: Asystole, raised: 14s, priority: medium}
 
   - name: a poor pulse lowers nothing
     every: 250ms
-    series: {beat_gap: *flat, pulse_gap: 0.5x120, ppg_quality: 0.6x120}
+    series: {beat_gap: *flat, pulse_gap: 0.5x120, pulse_rate: 70x120, ppg_quality: 0.6x120}
+    expect:
+      - {alert: Asystole, raised: 14s, priority: high}
+
+  - name: nor does a racing pulse
+    every: 250ms
+    series: {beat_gap: *flat, pulse_gap: 0.2x120, pulse_rate: 200x120, ppg_quality: 1x120}
     expect:
       - {alert: Asystole, raised: 14s, priority: high}
 
   - name: a pulse that pauses makes it high for good
     every: 250ms
-    series: {beat_gap: *flat, pulse_gap: 0.5x70 0+0.25x16 0.5x34, ppg_quality: 1x120}
+    series:
+      beat_gap: *flat
+      pulse_gap: 0.5x70 0+0.25x16 0.5x34
+      pulse_rate: 70x120
+      ppg_quality: 1x120
     expect:
       - {alert: Asystole, raised: 14s, priority: high}
 
@@ -114,9 +125,39 @@ tests:
     every: 1s
     series:
       heart_rate: 60x10 35x20 60x20 160x20 60x20
+      beat_gap: 0.3x90
     expect:
-      - {alert: Bradycardia, onset: 10s, resolved: 40s, priority: high}
-      - {alert: Tachycardia, onset: 50s, resolved: 80s, priority: high}
+      - {alert: Bradycardia, onset: 10s, raised: 10s, resolved: 40s, priority: high}
+      - {alert: Tachycardia, onset: 50s, raised: 53s, resolved: 80s, priority: high}
+
+  - name: a steady 45 a minute is no alarm, but slow beats within it are one
+    every: 1s
+    series:
+      heart_rate: 45x40
+      beat_gap: 1.3x10 1.7 1.3x4 1.7 1.3x24
+    expect:
+      - {alert: Bradycardia, raised: 10s, resolved: 26s}
+
+  - name: a pause is asystole alone, though it drags the rate down
+    every: 1s
+    series:
+      heart_rate: 70x12 60 40 30 24 70x10
+      beat_gap: 0.5x10 0+1x6 0.5x10
+    expect:
+      - {alert: Asystole, raised: 14s}
+
+  - name: a normal pulse lowers bradycardia to medium
+    every: 1s
+    series: {heart_rate: 70x10 35x10, beat_gap: 1x20, pulse_rate: 70x20, ppg_quality: 1x20}
+    expect:
+      - {alert: Bradycardia, priority: medium}
+
+  - name: a short burst is ignored, unless the rhythm was already fast
+    every: 1s
+    series:
+      heart_rate: 70x10 180x2 70x10 125x10 145
+    expect:
+      - {alert: Tachycardia, onset: 32s, raised: 32s}
 
   - name: unusable pulse and pressure
     every: 1s

@@ -166,8 +166,8 @@ def test_unknown_and_infinite_values_become_null_in_the_evidence(tmp_path):
 
 
 def test_a_value_just_past_its_limit_does_not_read_as_the_limit():
-    alerts = watching(load_rules()).update({"heart_rate": series([39.97] * 30)}, 0)
-    assert [alert.summary for alert in alerts] == ["Heart rate is 39.97/min, below 40/min"]
+    alerts = watching(load_rules()).update({"heart_rate": series([140.03] * 30)}, 0)
+    assert [alert.summary for alert in alerts] == ["Heart rate is 140.03/min, above 140/min"]
 
 
 def test_a_rule_that_looks_ahead_is_raised_when_it_is_certain(mixed):

@@ -19,10 +19,15 @@ def stopping(at_s, again_s=np.inf):
     return series(np.where((at_s <= TICKS) & (again_s > TICKS), TICKS - at_s, 0.5), every=0.25)
 
 
+def good_pulse(gap):
+    ones = np.ones(len(gap.values))
+    quality, rate = gap._replace(values=ones), gap._replace(values=70 * ones)
+    return {"pulse_gap": gap, "ppg_quality": quality, "pulse_rate": rate}
+
+
 def play(rule_set, beat_gap, pulse_gap, pulse_delay_s=0.0):
     """Each change of the alert, with when it came, as one-second frames arrive."""
-    quality = pulse_gap._replace(values=np.ones(len(pulse_gap.values)))
-    sources = {"beat_gap": beat_gap}, {"pulse_gap": pulse_gap, "ppg_quality": quality}
+    sources = {"beat_gap": beat_gap}, good_pulse(pulse_gap)
     frames = sorted((s + 1 + k * pulse_delay_s, s, k) for s in range(60) for k in (0, 1))
     watch, changes = watching(rule_set), []
     for now_s, second, k in frames:
@@ -69,8 +74,7 @@ def test_a_batch_of_hours_remembers_every_run_of_the_pulse(shipped):
     repeats = 100
     batch = {
         "beat_gap": series(np.tile(stopping(10, 20).values, repeats), every=0.25),
-        "pulse_gap": series(np.tile(stopping(30, 35).values, repeats), every=0.25),
-        "ppg_quality": series(np.ones(len(TICKS) * repeats), every=0.25),
+        **good_pulse(series(np.tile(stopping(30, 35).values, repeats), every=0.25)),
     }
     alerts = watching(shipped).update(batch, ns(40 * repeats))
     assert [alert.priority for alert in alerts] == ["medium"] * repeats

@@ -9,27 +9,36 @@ parameters:
   usable_quality: 0.5
   good_quality: 0.8
 rules:
+  # A pulse too fast to be normal is no comfort, and may be the ripple of an idle sensor.
   - alert: Asystole
     require: beat_gap < asystole
     clear: historically[0,5s](beat_gap < asystole)
     lasted: beat_gap
     priority: high
     medium_if:
-      - ppg_quality >= good_quality and pulse_gap < asystole / 2
-      - abp_quality >= good_quality and abp_gap < asystole / 2
+      - ppg_quality >= good_quality and pulse_gap < asystole / 2 and pulse_rate <= fast_heart
+      - abp_quality >= good_quality and abp_gap < asystole / 2 and abp_rate <= fast_heart
     summary: No heartbeat seen for {beat_gap}; the limit is {asystole}
 
+  # heart_rate is a median, so it lags, and it hides the slow beats of an irregular rhythm. Near the
+  # limit, one slow beat is therefore enough. A long pause drags the rate down by itself, and is
+  # left to Asystole: this rule is judged again at the next beat.
   - alert: Bradycardia
-    require: heart_rate >= slow_heart
-    clear: historically[0,10s](heart_rate >= slow_heart)
+    require: |
+      slow_beat = heart_rate < 1.25 * slow_heart and beat_gap * slow_heart > 60;
+      (heart_rate >= slow_heart and not slow_beat) or beat_gap > asystole / 2
+    clear: |
+      slow_beat = heart_rate < 1.25 * slow_heart and beat_gap * slow_heart > 60;
+      historically[0,10s](heart_rate >= slow_heart and not slow_beat)
     priority: high
     medium_if:
-      - ppg_quality >= good_quality and pulse_rate >= 1.25 * slow_heart
-      - abp_quality >= good_quality and abp_rate >= 1.25 * slow_heart
-    summary: Heart rate is {heart_rate}, below {slow_heart}
+      - ppg_quality >= good_quality and pulse_rate >= 1.25 * slow_heart and pulse_rate <= fast_heart
+      - abp_quality >= good_quality and abp_rate >= 1.25 * slow_heart and abp_rate <= fast_heart
+    summary: Heart rate is {heart_rate}, with beats slower than {slow_heart}
 
+  # A burst of noise is over in 3 s. A rhythm that was already fast need not prove itself again.
   - alert: Tachycardia
-    require: once[0,3s](heart_rate <= fast_heart)
+    require: heart_rate <= fast_heart or once[0,3s](heart_rate <= 0.8 * fast_heart)
     clear: historically[0,10s](heart_rate <= fast_heart)
     priority: high
     summary: Heart rate is {heart_rate}, above {fast_heart}
