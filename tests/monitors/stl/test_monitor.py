@@ -102,6 +102,12 @@ def test_decisions_do_not_wait_for_the_window_to_close():
     assert (len(out), out.violated_times.tolist()) == (0, [times[2]])
 
 
+def test_an_empty_window_is_violated_while_earlier_rows_are_open():
+    monitor = Monitor("eventually[3,3](eventually(x > 0))")
+    out = monitor.update(np.array([0, 3, 7]) * SECOND, x=[-1, -1, -1])
+    assert out.violated_times.tolist() == [3 * SECOND]
+
+
 def test_parameters_belong_to_a_stream_and_apply_from_now_on():
     monitor = Monitor("historically[0,5](x > low)", 2, parameters={"low": 70})
     monitor.set_parameters(1, low=90)

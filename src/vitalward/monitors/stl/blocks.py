@@ -99,7 +99,7 @@ def open_unknown(program: Any, header: int) -> None:
 
 @inlined
 def fetch_ahead(program: Any, soon: int, later: int) -> None:
-    """Fetch one stream's header, and the ends and middle of the rows of one whose header has come."""
+    """Fetch one stream's header, and the likeliest rows of one whose header has come."""
     for offset in range(0, program.header_bytes, CACHE_LINE):
         prefetch(program.headers + later * program.header_bytes + offset)
     stream = stream_at(program.headers + soon * program.header_bytes)

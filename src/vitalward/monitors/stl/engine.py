@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from vitalward.kernel import kernel
 from vitalward.monitors.stl.blocks import (
     LOOK_AHEAD,
@@ -25,6 +23,7 @@ from vitalward.monitors.stl.memory import (
     WORD,
     Floats,
     Ints,
+    address_of,
     cursor_at,
     floats,
     inlined,
@@ -230,8 +229,8 @@ def advance(address: int, times_ns: Ints, values: Floats, slots: Ints) -> Ints:
     nothing, if the row `program.fault` is not acceptable.
     """
     program, rows, single = program_at(address), len(times_ns), len(slots) == 0
-    times_at, values_at = np.int64(times_ns.ctypes.data), np.int64(values.ctypes.data)
-    slot_of, count = ints(np.int64(slots.ctypes.data)), max(rows, len(slots))
+    times_at, values_at = address_of(times_ns), address_of(values)
+    slot_of, count = ints(address_of(slots)), max(rows, len(slots))
     program.fault = _first_fault(program, ints(times_at), slot_of, rows, single)
     if program.fault >= 0:
         raise IndexError

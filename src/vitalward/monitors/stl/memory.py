@@ -181,6 +181,11 @@ def reserve(address: int, more: int) -> int:
 
 
 @inlined
+def address_of(array: Any) -> int:
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+
+
+@inlined
 def values_of(node: Any) -> Any:
     return float_column(node.values, node.step)
 

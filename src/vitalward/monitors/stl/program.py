@@ -142,7 +142,10 @@ class _Lowering:
             return None
         sides = [Term(side.node, side.sign * sign) for side in (node.a, node.b)]
         watchers = [self.watch(side) for side in sides]
-        if not any(watchers) and (node.op == ops.SHIFT or (sign < 0 and node.op != ops.UNTIL)):
+        # A verdict that needs all its operands' rows waits for them, unless a window has none.
+        needs_all = node.op == ops.SHIFT or (sign < 0 and node.op != ops.UNTIL)
+        may_be_empty = node.op == ops.SOME and node.a.node.delayed and node.low * node.high > 0
+        if needs_all and not any(watchers) and not may_be_empty:
             return None
         marks = [Term(w) if w else side for w, side in zip(watchers, sides, strict=True)]
         op = ops.SWEEP
@@ -218,7 +221,7 @@ class Program:
             if ops.SOME <= node.op <= ops.UNTIL and node.low != -FOREVER:
                 row["front"], columns = columns, columns + 1 + (node.op == ops.UNTIL)
             if _has_cursor(node):
-                row["cursor"] = place(*[0] * (len(CURSOR) - 2), math.inf, -math.inf)
+                row["cursor"] = place(*np.array((0, 0, 0, 0, math.inf, -math.inf), CURSOR).item())
 
         program = self.record[0]
         program["causes"] = place(*[0] * (2 * len(nodes) if explain else 0))

@@ -11,6 +11,7 @@ from vitalward.monitors.stl.memory import (
     VECTOR_BYTES,
     WORD,
     Ints,
+    address_of,
     floats,
     inlined,
     inner,
@@ -154,7 +155,7 @@ def pack(program: Any) -> Ints:
     for section in range(SECTIONS):
         size += _output(program, section).size
     report = np.empty(size, np.int64)
-    at, offset = np.int64(report.ctypes.data), SECTIONS + 1
+    at, offset = address_of(report), SECTIONS + 1
     for section in range(SECTIONS):
         vector, ints(at)[section] = _output(program, section), offset
         if section == VALUES:
