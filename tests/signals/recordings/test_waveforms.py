@@ -233,3 +233,14 @@ def test_a_few_lost_rows_are_bridged_and_many_are_a_gap(tmp_path):
 def test_a_waveform_table_without_a_sound_rate_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("stamp_each_sample", [True, False])
+def test_times_stamped_a_packet_at_once_lose_no_sample(tmp_path, stamp_each_sample):
+    index = np.arange(73 * 100)
+    late_ms = np.random.default_rng(0).uniform(0, 40, 100).repeat(73)
+    times_ms = (index if stamp_each_sample else index // 73 * 73) * 1000 / 130 + late_ms
+    rows = (f"{ms:.0f},{mv}\n" for ms, mv in zip(times_ms, ecg_mv(len(index)), strict=True))
+    recording = read(tmp_path, "time_ms,ecg\n" + "".join(rows))
+    np.testing.assert_allclose(recording.samples("ecg").values, ecg_mv(len(index)))
+    assert recording.signals["ecg"].rate_hz == pytest.approx(130, rel=0.011)

@@ -106,6 +106,9 @@ class Sampler:
             raise InputError("its times do not advance: add --rate HZ")
         # Rounded and packet-by-packet times jitter. A gap is a step well past the usual long one.
         self._longest_ns = 1.5 * float(np.percentile(steps_ns[steps_ns > 0], 95, method="lower"))
+        if len(back_ns := -steps_ns[steps_ns < 0]) > 3:
+            # Packets stamped on arrival are early as often, and by as much, as they are late.
+            self._longest_ns = max(self._longest_ns, 3 * float(np.percentile(back_ns, 90)))
         steady_ns = steps_ns[abs(steps_ns) <= self._longest_ns]
         self._step_ns, self._jitter_ns = float(steady_ns.mean()), int(np.ptp(steady_ns))
         if self._step_ns <= 0:
