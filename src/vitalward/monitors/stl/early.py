@@ -21,6 +21,8 @@ from vitalward.monitors.stl.memory import (
 )
 from vitalward.monitors.stl.operators import EITHER, FINAL, SHIFT, SWEEP, UNTIL, before
 
+STRIDE = 8  # Rows skipped at a time in a long run.
+
 
 @inlined
 def watch(program: Any, address: int, header: int, start: int, held: bool) -> None:
@@ -96,6 +98,18 @@ def _follow(program: Any, node: Any, news: int) -> int:
 
 
 @inlined
+def _seek(marks: Any, sign: float, row: int, valid: int, rows: int, marked: bool) -> int:
+    """The first row from `row` that is `marked`, or not, else `rows`. Marks end at `valid`."""
+    if marked:
+        while row < valid and not sign * marks[row] > 0:
+            row += 1
+        return row if row < valid else rows
+    while row < valid and sign * marks[row] > 0:
+        row += 1
+    return row
+
+
+@inlined
 def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
     """Mark the open rows of `a until b`, or of a plain window over `b`.
 
@@ -120,16 +134,13 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
     kept_i, kept_j, kept_k = i, j, k
     while i < rows:
         edge_ns, end_ns = times[i] + low, times[i] + high
-        while j < rows and (
-            (j < b_rows and b_sign * b_marks[j] > 0) != true or before(times, j, edge_ns, slack_ns)
-        ):
+        while j < rows and before(times, j, edge_ns, slack_ns):
             j += 1
-        while guarded and k < rows:
-            if (k < a_rows and a_sign * a_marks[k] > 0) != true and not before(
-                times, k, edge_ns, slack_ns
-            ):
-                break
-            k += 1
+        j = _seek(b_marks, b_sign, j, b_rows, rows, true)
+        if guarded:
+            while k < rows and before(times, k, edge_ns, slack_ns):
+                k += 1
+            k = _seek(a_marks, a_sign, k, a_rows, rows, not true)
         if not waiting:
             kept_i, kept_j, kept_k = i, j, k
         if edge_ns > now_ns:
@@ -156,6 +167,8 @@ def _sweep(program: Any, node: Any, header: int, held: bool, news: int) -> int:
         else:
             same_ns = (times[j] - 1 if j < rows else now_ns) - high
         first, i = i, i + 1
+        while i + STRIDE <= rows and times[i + STRIDE - 1] <= same_ns:
+            i += STRIDE
         while i < rows and times[i] <= same_ns:
             i += 1
         if sure and first >= cursor.left:
