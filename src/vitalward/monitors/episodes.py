@@ -207,7 +207,8 @@ class Episodes:
         time_ns, raised_ns = int(decided.times[index]), int(decided.known[index])
         onset_ns = int(decided.onset[index])
         if rule.lasted and 0 <= values[rule.lasted] * SECOND <= MAX_WINDOW_NS:
-            onset_ns = min(onset_ns, time_ns - round(values[rule.lasted] * SECOND))
+            # To 10 ms, so that the last bits of a filter's state do not change the alert's id.
+            onset_ns = min(onset_ns, time_ns - round(values[rule.lasted] * 100) * (SECOND // 100))
         # The onset names the episode, so no two may share one.
         row = self._table.rows[slot]
         row["onset_ns"] = onset_ns = max(onset_ns, int(row["onset_ns"]) + 1)

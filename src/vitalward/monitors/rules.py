@@ -10,6 +10,7 @@ from vitalward.monitors.alerts import Kind, Priority
 from vitalward.monitors.parameters import Parameter
 from vitalward.monitors.stl import Formula
 from vitalward.monitors.yaml_files import suggest
+from vitalward.signals.times import SECOND, format_duration
 
 # A summary's only markup. Nothing inside the braces is evaluated.
 FIELD = re.compile(r"\{([^{}]*)\}")
@@ -46,6 +47,8 @@ class Rule:
             value = values[field[1]]
             if not math.isfinite(value):
                 return "unknown"
+            if self.units[field[1]] == "s" and value >= 120:
+                return format_duration(round(value * SECOND))
             # Enough digits that a value just past its limit does not read as the limit.
             limits = [values[name] for name in self.parameters if values[name] != value]
             digits = 0 if abs(value) >= 20 else 1 if abs(value) >= 1 else 2

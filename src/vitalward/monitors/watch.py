@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -83,6 +83,12 @@ class Watch:
             episodes.load(slot, state.parts.get(name, {}), alerts.pop(name, None))
         self._orphans[slot] = list(alerts.values())
         return fits
+
+    def adopt(self, slot: int, other: "Watch", theirs: int, rules: Iterable[str]) -> None:
+        """Take over some rules' windows and open alerts from a watch with the same rules."""
+        for name in rules:
+            source = other._rules[name]
+            self._rules[name].load(slot, source.save(theirs), source.open.get(theirs))
 
     def update(self, series: Mapping[str, Series], now_ns: int) -> list[Alert]:
         """Judge new samples. Call it without any too, as time passes: rows may be waiting."""
