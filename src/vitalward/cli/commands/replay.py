@@ -34,6 +34,10 @@ def replay(
         ),
     ] = None,
     output: Annotated[Literal["table", "jsonl"], typer.Option("--format")] = "table",
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT", help="Also write the traces, alerts and verdicts as one page."),
+    ] = None,
     to: Annotated[
         str | None,
         typer.Option(
@@ -51,6 +55,8 @@ def replay(
 
     _, policy = load_settings(config, rules or ())
     if to:
+        if html:
+            raise InputError("--to judges nothing here, so there is no page to write: drop --html")
         if not reading.patient:
             raise InputError("--to needs --patient: name the patient that the device was added for")
         reading.each(lambda recording: _play(recording, to, ca_file), policy.catalogue)
@@ -58,18 +64,34 @@ def replay(
     if enroll:
         policy = policy.enrolling_for(parse_duration(enroll))
 
-    from vitalward.pipeline.replay import replay
+    from vitalward.pipeline.replay import Replay
+    from vitalward.reports.replay_page import ReplayPage
+
+    if html and html.resolve() in {file.resolve() for file in reading.files}:
+        raise InputError(f"--html {html} would overwrite a recording: name another file")
+    page = html and ReplayPage(html, policy, 1 if reading.patient else len(reading.files))
 
     def judge(recording: "Recording") -> None:
         patient, span_ns = recording.patient, (recording.start_ns, recording.end_ns)
-        run = replay(policy, patient, with_progress(recording.frames(), patient, *span_ns))
+        run = Replay(policy, patient)
+        for frames in with_progress(recording.frames(), patient, *span_ns):
+            outcome = run.feed(frames)
+            if page:
+                page.note(recording, outcome)
+        run.finish()
+        if page:
+            page.add(recording, run)
         if output == "jsonl":
             for line in [*(alert.as_json() for alert in run.findings.alerts), run.summary()]:
                 typer.echo(json.dumps(line))
         else:
             _print(run)
 
-    reading.each(judge, policy.catalogue)
+    try:
+        reading.each(judge, policy.catalogue)
+    finally:
+        if page:
+            page.write()
 
 
 def _print(run: "Replay") -> None:

@@ -1,0 +1,68 @@
+"""One HTML file that holds its scripts, styles and data, and can load nothing else.
+
+A page is an ES module in `shared/`. It gets its data with `await embedded(i)` from `embedded.js`.
+"""
+
+import base64
+import gzip
+import hashlib
+import html
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+SHARED = Path(__file__).parent / "shared"
+
+_STYLES = "theme.css", "parts.css"
+_IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
+
+
+def embed(data: object) -> str:
+    """JSON values, compressed and in base64, so that no text in them can become markup."""
+    return _base64(gzip.compress(msgspec.json.encode(data), 6, mtime=0))
+
+
+def page(title: str, module: str, embedded: Iterable[str]) -> str:
+    """The page that `module` draws. Each of `embedded` comes from `embed`."""
+    urls = _module_urls(module)
+    import_map = json.dumps({"imports": urls})
+    style = "".join((SHARED / name).read_text("utf-8") for name in _STYLES)
+    policy = f"default-src 'none'; script-src data: {_hash(import_map)}; style-src {_hash(style)}"
+    blocks = "".join(f'<script type="application/gzip">{block}</script>\n' for block in embedded)
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{html.escape(title)}</title>
+<style>{style}</style>
+<script type="importmap">{import_map}</script>
+<script type="module" src="{urls[module]}"></script>
+<body>
+<noscript>This page needs JavaScript to draw its charts.</noscript>
+{blocks}</body>
+</html>
+"""
+
+
+def _module_urls(entry: str) -> dict[str, str]:
+    """A data URL has no folder, so modules import each other by the names in an import map."""
+    urls, wanted = {}, {entry}
+    while wanted:
+        name = min(wanted)
+        source = (SHARED / name).read_text("utf-8")
+        bare = _IMPORT.sub(r'from "\1"', source)
+        urls[name] = f"data:text/javascript;base64,{_base64(bare.encode())}"
+        wanted = wanted.union(_IMPORT.findall(source)) - urls.keys()
+    return urls
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{_base64(hashlib.sha256(text.encode()).digest())}'"

@@ -1,0 +1,251 @@
+// A stack of panels on one time axis, which zooms from seconds to months, with an overview to drag.
+
+import { MARKS, alertName, VERDICTS } from "./badges.js";
+import { colour, label, linear, onResize, rule, surface, timeTicks } from "./canvas.js";
+import { el, fill } from "./dom.js";
+import { amount, clock, DAY, duration, fullDate, HOUR, MINUTE, ms, number, SECOND, signalName } from "./format.js";
+import { followGestures } from "./gestures.js";
+import { drawPanel, drawTrace, panelsFor } from "./panels.js";
+import { nearest, valueRange } from "./traces.js";
+
+const SPANS = [10 * SECOND, MINUTE, 10 * MINUTE, HOUR, 3 * HOUR, DAY, 14 * DAY, 90 * DAY];
+const SHORTEST = 2 * SECOND;
+const [LEFT, RIGHT, FLAGS, AXIS] = [40, 8, 20, 22];
+// The overview is about this many times as wide as the detail.
+const CONTEXT = 12;
+const NOTHING = { signals: {}, verdicts: {}, alerts: [] };
+
+/**
+ * `source.load(signals, start, end, points)` gives `{signals, verdicts, alerts}`, and
+ * `source.extent()` the range that has data. A live source has `now()`. Without `end`, the chart
+ * follows now. `marks` are [time, text] pairs, and `parameters` the rules' limits.
+ */
+export class Timeline {
+  #data = NOTHING;
+  #context = { ...NOTHING, start: 0, end: 0 };
+  #pointer = null;
+  #isLoading = false;
+  #isOutdated = false;
+  #loadedAt = 0;
+  #frame = 0;
+
+  constructor({ source, signals, span, end = null, marks = [], parameters = {} }) {
+    Object.assign(this, { source, signals, span, end, marks, parameters, panels: panelsFor(signals) });
+    const [first, last] = source.extent();
+    this.longest = source.now ? SPANS.at(-1) : Math.max(last - first, SHORTEST);
+    const hasWaveforms = signals.some((name) => /^(ecg|ppg|abp)/.test(name));
+    const spans = [...SPANS.filter((size) => size < this.longest && (hasWaveforms || size >= HOUR)), this.longest];
+    this.buttons = spans.map((size) => {
+      const text = !source.now && size === this.longest ? "All" : size === DAY ? "24 h" : duration(size);
+      return [size, el("button", { onclick: () => this.#zoom(size / this.span) }, text)];
+    });
+    const description = `Chart of ${signals.map(signalName).join(", ")}. Arrow keys move it; plus and minus zoom.`;
+    this.canvas = el("canvas.detail", { tabindex: 0, role: "img", "aria-label": description });
+    this.canvas.style.height = `${FLAGS + AXIS + this.panels.reduce((sum, panel) => sum + panel.height, 0)}px`;
+    this.overview = el("canvas.overview", { "aria-hidden": "true" });
+    this.readout = el("p.readout");
+    this.nowButton = source.now && el("button", { onclick: () => this.show(null, this.span) }, "Now");
+    const zoomButton = (text, name, factor) => el("button", { "aria-label": name, onclick: () => this.#zoom(factor) }, text);
+    const key = Object.entries(VERDICTS).slice(0, 3).map(([verdict, text]) => el("span", el(`i.swatch.${verdict}`), text));
+    this.node = el(
+      ".timeline",
+      el(".toolbar", el(".segments", this.buttons.map(([, button]) => button)), el(".segments", zoomButton("−", "Zoom out", 2), zoomButton("+", "Zoom in", 0.5), this.nowButton)),
+      this.readout,
+      this.canvas,
+      this.overview,
+      el(".key", key, el("span.hint", "Drag to move. Double-click, pinch or Ctrl+wheel to zoom.")),
+    );
+    this.#listen();
+  }
+
+  get range() {
+    const end = this.end ?? this.source.now() + this.span * 0.03;
+    return [end - this.span, end];
+  }
+
+  show(end, span) {
+    const [first, last] = this.source.extent();
+    this.span = Math.min(Math.max(span, SHORTEST), this.longest);
+    if (this.source.now) this.end = end === null || end >= last + this.span * 0.03 ? null : Math.max(end, Math.min(first + this.span / 10, last));
+    else this.end = Math.min(Math.max(end, first + this.span), last);
+    this.draw();
+    this.#load();
+  }
+
+  /** Call often. A chart of the present loads again each time that it has moved a little. */
+  tick() {
+    const isCurrent = this.range[1] > this.#loadedAt - MINUTE;
+    if (isCurrent && this.source.now() - this.#loadedAt > Math.max(this.span / 1_000, 2 * SECOND)) this.#load();
+  }
+
+  draw() {
+    this.#frame ||= requestAnimationFrame(() => {
+      this.#frame = 0;
+      if (!this.canvas.clientWidth) return;
+      this.#drawDetail();
+      this.#drawOverview();
+      this.#describe();
+    });
+  }
+
+  #listen() {
+    const pixel = (canvas, span) => span / (canvas.clientWidth - LEFT - RIGHT);
+    const contextPixel = () => pixel(this.overview, this.#context.end - this.#context.start);
+    followGestures(this.canvas, {
+      pan: (pixels) => this.show(this.range[1] - pixels * pixel(this.canvas, this.span), this.span),
+      zoom: (factor, x) => this.#zoom(factor, x),
+      point: (x) => {
+        this.#pointer = x;
+        this.draw();
+      },
+    });
+    followGestures(this.overview, {
+      press: (x) => {
+        const time = this.#context.start + (x - LEFT) * contextPixel();
+        if (time < this.range[0] || time > this.range[1]) this.show(time + this.span / 2, this.span);
+      },
+      pan: (pixels) => this.show(this.range[1] + pixels * contextPixel(), this.span),
+      zoom: (factor) => this.#zoom(factor),
+    });
+    onResize(this.canvas, () => this.show(this.end, this.span));
+  }
+
+  /** About a point of the chart, or else about now, the last mark in view or the middle. */
+  #zoom(factor, x) {
+    const [start, end] = this.range;
+    const mark = this.marks.findLast(([time]) => start <= time && time <= end)?.[0];
+    const fixed = x === undefined ? (mark ?? (start + end) / 2) : this.#timeAt(x);
+    this.show(x === undefined && this.end === null ? null : fixed + (end - fixed) * factor, Math.round(this.span * factor));
+  }
+
+  #timeAt(x) {
+    return linear(LEFT, this.canvas.clientWidth - RIGHT, ...this.range)(x);
+  }
+
+  /** One load at a time. A move made meanwhile is loaded next. */
+  async #load() {
+    this.#isOutdated = true;
+    if (this.#isLoading || !this.canvas.clientWidth) return;
+    this.#isLoading = true;
+    this.node.setAttribute("aria-busy", "true");
+    while (this.#isOutdated) {
+      this.#isOutdated = false;
+      this.#loadedAt = this.source.now?.();
+      try {
+        this.#data = await this.source.load(this.signals, ...this.range, this.canvas.clientWidth);
+        this.error = null;
+        this.draw();
+        if (!this.#isOutdated) await this.#loadContext();
+      } catch (error) {
+        [this.error, this.#loadedAt] = [error.message, 0];
+      }
+      this.draw();
+    }
+    this.#isLoading = false;
+    requestAnimationFrame(() => this.node.setAttribute("aria-busy", this.#isLoading));
+  }
+
+  async #loadContext() {
+    const [[start, end], [first, last], old] = [this.range, this.source.extent(), this.#context];
+    const [least, most] = [Math.min(first, start), Math.max(last + (this.source.now ? this.span / 2 : 0), end)];
+    const span = Math.min(this.span * CONTEXT, most - least, this.longest);
+    const ratio = span / (old.end - old.start);
+    if (old.start <= start && end <= old.end && ratio > 0.6 && ratio < 1.6 && !(this.#loadedAt - old.loadedAt > span / 300)) return;
+    const to = Math.min(Math.max((start + end + span) / 2, least + span), most, start + span);
+    const name = this.panels[0].signals[0];
+    const data = span > this.span ? await this.source.load([name], to - span, to, this.overview.clientWidth) : this.#data;
+    this.#context = { ...data, name, start: to - span, end: to, loadedAt: this.#loadedAt };
+  }
+
+  #drawDetail() {
+    const { pen, width, height } = surface(this.canvas);
+    const [start, end] = this.range;
+    const [x, bottom] = [linear(start, end, LEFT, width - RIGHT), height - AXIS];
+    for (const [time, text] of timeTicks(start, end, (width - LEFT) / (this.span < 10 * MINUTE ? 72 : 56))) {
+      rule(pen, x(time), FLAGS, x(time), bottom, colour("grid"));
+      if (x(time) < width - 28) label(pen, text, x(time), bottom + 13, "center");
+    }
+    let top = FLAGS;
+    const known = this.source.extent()[1];
+    for (const panel of this.panels) {
+      drawPanel(pen, panel, { start, end, known, x, left: LEFT, right: width - RIGHT, top, bottom: (top += panel.height) }, this.#data, this.parameters);
+    }
+    const taken = [];
+    const flag = (text, at, fill, align = "center") => {
+      const size = pen.measureText(text).width;
+      const left = Math.min(Math.max(at - size * { right: 1, center: 0.5, left: 0 }[align], 0), width - size);
+      if (taken.some(([from, to]) => left < to + 6 && from < left + size + 6)) return;
+      taken.push([left, left + size]);
+      label(pen, text, left, 8, "left", fill);
+    };
+    const marks = [...(this.source.now ? [[this.source.now(), "now"]] : []), ...this.marks];
+    for (const [time, text] of marks.toReversed().filter(([time]) => start <= time && time <= end)) {
+      rule(pen, x(time), FLAGS - 4, x(time), bottom, colour("text"), [3, 4]);
+      flag(text, x(time), colour("text"));
+    }
+    for (const alert of this.#alertsIn(start, end, this.#data)) {
+      pen.fillStyle = colour(`${alert.priority}-text`);
+      pen.fillRect(x(ms(alert.raised)) - 1, FLAGS - 4, 2, 7);
+      flag(`${MARKS[alert.priority]}${this.span <= DAY ? ` ${alertName(alert)}` : ""}`, x(ms(alert.raised)), pen.fillStyle);
+    }
+    if (this.#pointer > LEFT) rule(pen, this.#pointer, FLAGS, this.#pointer, bottom, colour("quiet"));
+  }
+
+  /** Worst first, so that those get the room for a label. */
+  #alertsIn(start, end, data) {
+    const inside = data.alerts.filter((alert) => start <= ms(alert.raised) && ms(alert.raised) <= end);
+    return inside.sort((a, b) => MARKS[b.priority].length - MARKS[a.priority].length);
+  }
+
+  #drawOverview() {
+    const { pen, width, height } = surface(this.overview);
+    const { start, end, name, signals } = this.#context;
+    if (!signals[name]) return;
+    const [x, bottom] = [linear(start, end, LEFT, width - RIGHT), height - 18];
+    const [low, high] = valueRange([signals[name]], start, end);
+    pen.fillStyle = colour("sunken");
+    pen.fillRect(LEFT, 0, width - LEFT - RIGHT, bottom);
+    pen.globalAlpha = 0.8;
+    if (low <= high) drawTrace(pen, { name, ...signals[name] }, { start, end, x, y: linear(low - 1e-6, high + 1e-6, bottom - 6, 8) });
+    pen.globalAlpha = 1;
+    pen.clearRect(0, 0, LEFT, height);
+    for (const alert of this.#alertsIn(start, end, this.#context).reverse()) {
+      pen.fillStyle = colour(`${alert.priority}-text`);
+      pen.fillRect(x(ms(alert.raised)) - 1, 0, 2, 3 * MARKS[alert.priority].length);
+    }
+    for (const [time, text] of timeTicks(start, end, width / 100)) if (x(time) < width - 28) label(pen, text, x(time), bottom + 10, "center");
+    const [from, to] = this.range.map((time) => Math.min(Math.max(x(time), LEFT), width - RIGHT));
+    Object.assign(pen, { fillStyle: colour("accent"), strokeStyle: colour("accent"), lineWidth: 1.5, globalAlpha: 0.15 });
+    pen.fillRect(from, 1, Math.max(to - from, 3), bottom - 2);
+    pen.globalAlpha = 1;
+    pen.strokeRect(from, 1, Math.max(to - from, 3), bottom - 2);
+  }
+
+  /** The range shown or, under the pointer, the values and verdicts there. */
+  #describe() {
+    for (const [size, button] of this.buttons) button.setAttribute("aria-pressed", Math.abs(size / this.span - 1) < 0.01);
+    this.nowButton?.setAttribute("aria-pressed", this.end === null);
+    const [start, end] = this.range;
+    const stamp = (time) => `${fullDate(time)}, ${clock(time)}`;
+    if (this.error) return fill(this.readout, el("b.problem", `This chart is not up to date: ${this.error}`));
+    if (!(this.#pointer > LEFT)) return fill(this.readout, `${stamp(start)} to ${fullDate(start) === fullDate(end) ? clock(end) : stamp(end)}`);
+    const time = this.#timeAt(this.#pointer);
+    const parts = Object.entries(this.#data.signals).map(([name, trace]) => {
+      const found = nearest(trace, time, Math.max(this.span / 150, trace.form === "waveform" ? 0 : Math.min(trace.hold_s * 3 * SECOND, 3 * MINUTE)));
+      const value = found && (found.low < found.high ? `${number(found.low, trace.unit)} to ${amount(found.high, trace.unit)}` : amount(found.value ?? found.low, trace.unit));
+      const span = this.#data.verdicts[name]?.find((one) => ms(one.start) <= time && time < (ms(one.end) ?? Infinity));
+      const doubt = span && span.verdict !== "consistent" && ` (${VERDICTS[span.verdict].toLowerCase()}${span.reason && `: ${span.reason}`})`;
+      return value && el("span", `${signalName(name)} `, el("b", value), doubt);
+    });
+    fill(this.readout, el("span", stamp(time)), parts);
+  }
+}
+
+/** The chart's range for an alert: its onset and its raise, with the time around them. */
+export function rangeAround(alert) {
+  const [onset, raised] = [ms(alert.onset), ms(alert.raised)];
+  const isFast = alert.signals.some((name) => /^(ecg|ppg|abp)/.test(name));
+  const span = Math.max(isFast ? 20 * SECOND : 3 * HOUR, (raised - onset) * 2);
+  const marks = [[onset, "began"], [raised, "raised"]].slice(raised - onset < span / 50 ? 1 : 0);
+  return { span, end: raised + span / 4, marks };
+}
