@@ -14,7 +14,7 @@ from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.transport import Transport
 from vitalward.daemon.storage import Storage
 from vitalward.store import alerts, outbox
-from vitalward.store.alerts import StoredAlert
+from vitalward.store.handling.cases import Change
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +59,13 @@ class Delivery:
         self._queued = {channel.name: asyncio.Event() for channel in channels}
         self._idle = {channel.name: asyncio.Event() for channel in channels}
 
-    def queue(self, connection: Connection, news: Sequence[StoredAlert], now_ns: int) -> None:
+    def queue(self, connection: Connection, changes: Sequence[Change], now_ns: int) -> None:
         """Part of the transaction that stores the alerts. Call `wake` once it has committed."""
-        notices = [alerts.annotated(connection, alert).as_json() for alert in news]
+        notices = [
+            case._replace(alert=alerts.annotated(connection, case.alert)).as_json()
+            | {"events": [event]}
+            for case, event in changes
+        ]
         outbox.add(
             connection,
             (
@@ -86,11 +90,11 @@ class Delivery:
                 for idle in self._idle.values():
                     await idle.wait()
 
-    async def shout(self, news: Sequence[StoredAlert], patience_s: float) -> None:
+    async def shout(self, changes: Sequence[Change], patience_s: float) -> None:
         """Try once, past the outbox, to send what the store would not take."""
 
         async def attempt(channel: Channel) -> None:
-            notices = [alert.as_json() for alert in news]
+            notices = [case.as_json() | {"events": [event]} for case, event in changes]
             if wanted := list(filter(channel.wants, notices)):
                 await asyncio.wait_for(channel.send(wanted), patience_s)
 

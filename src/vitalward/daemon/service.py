@@ -15,6 +15,7 @@ import msgspec
 from aiohttp import web
 
 from vitalward.daemon.delivery import Delivery, MqttChannel
+from vitalward.daemon.handling.desk import Handling, with_limits
 from vitalward.daemon.journal import Journal
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.broker import Broker
@@ -30,6 +31,8 @@ from vitalward.sensor.address import parse_url
 from vitalward.settings import Policy, Settings
 from vitalward.settings.files import parse_address
 from vitalward.store import accounts
+from vitalward.store.handling import care
+from vitalward.store.handling.terms import Terms
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ DRAIN_S = 3.0
 class Daemon:
     """`async with Daemon(…) as daemon: await daemon.serve()`. Entering makes it ready.
 
-    `reread` gives the policy anew, for a reload.
+    `reread` gives the policy anew, for a reload. `handling` is there once `ward` is.
     """
 
     def __init__(self, settings: Settings, policy: Policy, reread: Callable[[], Policy]) -> None:
@@ -64,10 +67,14 @@ class Daemon:
             self.delivery = Delivery(self.storage, self.metrics, [MqttChannel(self.transport)])
             self.release, self.nightscout = Release(self), Followers(self)
             await self._listen_http(stack)
-            journal = await asyncio.to_thread(self._restore)
+            terms = Terms.of(self.settings, self._policy)
+            journal = await asyncio.to_thread(self._restore, terms)
             ward = Ward(
                 self.settings, journal, self.storage, self.transport, self.delivery, self.metrics
             )
+            self.handling = Handling(ward, self.storage, self.delivery, terms)
+            while await self.handling.follow():
+                pass
             # A full collection over everything made so far would hold up an alert.
             gc.collect()
             gc.freeze()
@@ -76,6 +83,7 @@ class Daemon:
             self.ward = ward
             stack.push_async_callback(self._end_tasks)
             self.spawn(self.delivery.run(), "delivery")
+            self.spawn(self.handling.run(), "alarm handling")
             self.spawn(self.release.run(), "the release to the health record")
             self.spawn(self.nightscout.run(), "following Nightscout")
             if isinstance(self.transport, Endpoint):
@@ -107,7 +115,9 @@ class Daemon:
             self.metrics.reloads.labels("failure").inc()
             log.error("the old rules keep running, because the new are refused:\n%s", error)
             return
-        self.ward.apply(policy)
+        terms = Terms.of(self.settings, policy)
+        self.handling.reload(policy, terms)
+        self.spawn(self.storage.write(terms.save), "storing the rules' limits")
         self.metrics.reloads.labels("success").inc()
         log.info("reloaded %d rules", len(policy.rule_set.rules))
 
@@ -127,10 +137,12 @@ class Daemon:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _restore(self) -> Journal:
+    def _restore(self, terms: Terms) -> Journal:
         log.info("starting; the first start compiles the monitors, which can take a minute")
         warm_up(self._policy)
-        journal = Journal(self._policy)
+        with self.storage.database.write() as connection:
+            terms.save(connection)
+            journal = Journal(with_limits(self._policy, terms, care.find(connection).values()))
         if unfit := journal.restore(self.storage.database, time.time_ns()):
             log.warning("rebuilding the state of %d patients from their samples", len(unfit))
         return journal
@@ -196,8 +208,9 @@ class Daemon:
         return None
 
     def _active_alerts(self) -> Iterator[tuple[str, bytes]]:
-        for alert in list(self.ward.active.values()) if self.ward else ():
-            yield alert.patient, msgspec.json.encode(alert.as_json())
+        for case in list(self.ward.screen.cases.values()) if self.ward else ():
+            if case.alert.resolved_ns is None:
+                yield case.alert.patient, msgspec.json.encode(case.as_json() | {"events": []})
 
     async def _drop_revoked(self, endpoint: Endpoint) -> None:
         while True:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
@@ -15,6 +16,7 @@ from vitalward.daemon import journal
 from vitalward.daemon.conditions import Conditions
 from vitalward.daemon.delivery import Delivery
 from vitalward.daemon.future import Future
+from vitalward.daemon.handling.screen import Screen, View
 from vitalward.daemon.history import Conclusion, History
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.transport import Message, Transport
@@ -27,6 +29,8 @@ from vitalward.signals.frames import Frame
 from vitalward.signals.times import format_time
 from vitalward.store import alerts
 from vitalward.store.alerts import StoredAlert
+from vitalward.store.handling import actions, care, cases
+from vitalward.store.handling.cases import Case, Change
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,10 @@ Listener = Callable[[Sequence[Frame], Outcome, Sequence[StoredAlert]], None]
 
 
 class Ward:
-    """Every patient's monitoring. `listeners` hear each committed batch, and must be quick."""
+    """Every patient's monitoring. `listeners` hear each committed batch, and must be quick.
+
+    `followed` is the last action that has been applied to the pipeline.
+    """
 
     def __init__(
         self,
@@ -66,6 +73,8 @@ class Ward:
         self.history = History(storage.database, journal_)
         with storage.database.read() as connection:
             self.active = {alert.id: alert for alert in alerts.active(connection)}
+            self.screen = Screen(View.read(connection), settings.alarms.timing())
+            self.followed = self._followed_in_store = actions.followed(connection)
         self.devices_heard_ns: dict[str | None, int] = {}
         self.listeners: list[Listener] = []
         self._settings, self._storage, self._transport = settings, storage, transport
@@ -94,6 +103,24 @@ class Ward:
     def report(self, reports: Sequence[Alert]) -> None:
         """Have alerts that changed outside a batch committed with the next."""
         self._reports += reports
+        if reports:
+            self._wake()
+
+    def end_alerts(self, patient: str, cause: str) -> None:
+        """A "pause" ends a patient's SignalStale alerts, and a "discharge" ends them all."""
+        now_ns, only_stale = time.time_ns(), cause == "pause"
+        ended = self.pipeline.end_alerts(patient, now_ns, only_stale=only_stale)
+        for alert, _ in self.screen.by_patient.get(patient, {}).values():
+            if alert.resolved_ns is None and (alert.rule == "SignalStale" or not only_stale):
+                ended.append(alert.resolved_at(now_ns))
+        self.report([replace(a, evidence=a.evidence | {"ended_by": cause}) for a in ended])
+        if ids := {alert.id for alert in ended if alert.rule == "ClockAhead"}:
+            lasting = (alert for alert in self.active.values() if alert.id not in ids)
+            self._future = Future(self._storage.database, lasting)
+
+    def _wake(self) -> None:
+        if self._idle and not self._idle.expired():
+            self._idle.reschedule(0)
 
     async def submit(self, frames: Sequence[Frame]) -> None:
         """Judge valid frames that did not come by MQTT. Returns once they are committed.
@@ -106,8 +133,7 @@ class Ward:
             raise ConnectionError(self.problem or "too many uploads are waiting")
         committed = asyncio.get_running_loop().create_future()
         self._submitted.append((frames, committed))
-        if self._idle and not self._idle.expired():
-            self._idle.reschedule(0)
+        self._wake()
         await committed
 
     @property
@@ -202,7 +228,10 @@ class Ward:
         submitted, self._submitted = self._submitted, []
         frames = self._decode(messages, now_ns) + [f for own, _ in submitted for f in own]
         sorted_ = self._future.sort(frames, now_ns, clock_s)
+        returning = self._discharged_among(sorted_.present)
         outcome, writes = self.journal.step(sorted_.present, now_ns, clock_s)
+        readmitted = [p for p, ends in returning.items() if ends != self.pipeline.newest_ns(p)]
+        followed = self.followed
         writes.alerts[:0], self._reports = self._reports + sorted_.alerts, []
         for part in self.pipeline.take_failures():
             self.impair(part)
@@ -210,16 +239,21 @@ class Ward:
 
         def write(connection: Connection) -> list[StoredAlert]:
             sorted_.write(connection)
+            for patient in readmitted:
+                care.readmit(connection, patient, now_ns)
+            if followed != self._followed_in_store:
+                actions.mark_followed(connection, followed)
             news = conclusion.write(connection, now_ns) if conclusion else []
             written[:] = [journal.write(connection, writes)]
             return news + written[0].news
 
         news: list[StoredAlert] | None = []
-        if writes or sorted_ or conclusion:
+        if writes or sorted_ or conclusion or followed != self._followed_in_store:
             news = await self._commit(write, writes.alerts, now_ns)
         if news is None:
             return
         self._transport.acknowledge(messages)
+        self._followed_in_store = followed
         for _, committed in submitted:
             if not committed.done():
                 committed.set_result(None)
@@ -239,6 +273,12 @@ class Ward:
         for listener in self.listeners:
             listener(sorted_.present, outcome, news)
 
+    def _discharged_among(self, frames: Sequence[Frame]) -> dict[str, dict[str, int]]:
+        """Where their signals end before these frames, since a repeat readmits nobody."""
+        gone = self.screen.discharged
+        heard = gone.intersection([frame.patient for frame in frames]) if gone else ()
+        return {patient: self.pipeline.newest_ns(patient) for patient in heard}
+
     def _judge_history(self) -> Conclusion | None:
         clock_s = time.monotonic()
         if self._stopping or not self.history.is_due(clock_s):
@@ -254,6 +294,7 @@ class Ward:
         """History corrects the times of alerts without that being news."""
         with self._storage.database.read() as connection:
             self.active |= {a.id: a for a in alerts.active(connection, patient)}
+        self.screen.review_at(patient, 0)
 
     def _decode(self, messages: Sequence[Message], now_ns: int) -> list[Frame]:
         frames, known, catalogue = [], self.pipeline.slots, self.pipeline.policy.catalogue
@@ -283,34 +324,37 @@ class Ward:
     ) -> list[StoredAlert] | None:
         """Try until it is written, since the pipeline has moved on. None if we stop first."""
 
-        def write_and_queue(connection: Connection) -> list[StoredAlert]:
-            news = write(connection)
-            self._delivery.queue(connection, news, now_ns)
-            return news
+        def write_and_queue(connection: Connection) -> list[Change]:
+            changes = cases.hear(connection, write(connection), now_ns)
+            self._delivery.queue(connection, changes, now_ns)
+            return changes
 
         unheard = list(reports)
         while True:
             try:
-                news = await self._storage.write(write_and_queue)
+                changes = await self._storage.write(write_and_queue)
                 break
             except DBAPIError as error:
                 before = len(self._reports)
                 self._set("MonitoringStopped", f"Monitoring stopped: cannot store ({error.orig})")
                 unheard += self._reports[before:]
-            shouted = [alerts.stored(alert, time.time_ns()) for alert in unheard]
+            shouted = [
+                Change(case, "raised" if case.on_screen else "resolved")
+                for case in (Case.unhandled(alerts.stored(a, now_ns), calls=1) for a in unheard)
+            ]
             self._announce(shouted)
             await self._delivery.shout(shouted, 5 * RETRY_S)
             unheard.clear()
             if self._stopping:
                 return None
             await asyncio.sleep(RETRY_S)
-        if news:
+        if changes:
             self._delivery.wake()
-            self._announce(news)
-        return news
+            self._announce(changes)
+        return [change.case.alert for change in changes]
 
-    def _announce(self, news: Sequence[StoredAlert]) -> None:
-        for alert in news:
+    def _announce(self, changes: Sequence[Change]) -> None:
+        for (alert, _), _ in changes:
             if alert.id not in self.active:
                 self._metrics.raised.labels(alert.rule, alert.kind, alert.priority).inc()
             if alert.resolved_ns is None:
@@ -328,3 +372,4 @@ class Ward:
                 format_time(alert.onset_ns),
                 "" if alert.signals else f": {alert.summary}",
             )
+        self.screen.show([change.case for change in changes])

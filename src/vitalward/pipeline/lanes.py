@@ -74,6 +74,7 @@ class Lane:
         frames: Sequence[Frame],
         now_ns: int,
         patients: Sequence[str],
+        quiet_ns: NDArray[np.int64],
         into: Batch,
     ) -> None:
         if self._is_waveform:
@@ -89,7 +90,7 @@ class Lane:
             spans = Spans(series.slots[real], series.times_ns[real], series.times_ns[real])
         into.late.update(late.tolist())
         if self.watchdog is not None:
-            into.alerts += self.watchdog.hear(spans, now_ns, patients)
+            into.alerts += self.watchdog.hear(spans, now_ns, patients, quiet_ns)
 
     def _derive(self, segments: Segments, into: Batch) -> None:
         into.waveforms[self._name] = segments

@@ -13,11 +13,12 @@ from vitalward.monitors.alerts import Alert
 from vitalward.monitors.watch import Watch
 from vitalward.pipeline.lanes import Batch, Lane, Source, sample_by_sample
 from vitalward.pipeline.vetting import Vetters
+from vitalward.pipeline.watchdog import Watchdog
 from vitalward.settings import Policy
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_BELOW_RANGE_MG_DL
 from vitalward.signals.frames import Frame
-from vitalward.signals.state import Stateful
+from vitalward.signals.state import Stateful, StateTable
 from vitalward.signals.times import NEVER
 
 _decode_state = msgspec.msgpack.Decoder(dict[str, bytes]).decode
@@ -54,7 +55,9 @@ class Pipeline:
         self.vetters = Vetters(policy)
         self._source: Source = source
         self._lanes: dict[str, Lane] = {}
+        self._quiet = StateTable(np.dtype([("until_ns", "i8")]), 1, until_ns=NEVER)
         self._stages: dict[str, Stateful] = {
+            "quiet": self._quiet,
             "rules": self.watch,
             "glucose_trends": self.trends,
             **self.vetters.models,
@@ -79,6 +82,9 @@ class Pipeline:
                 stage.grow(len(self.patients))
         return self._lanes[signal]
 
+    def _watchdogs(self) -> list[Watchdog]:
+        return [lane.watchdog for lane in self._lanes.values() if lane.watchdog is not None]
+
     def update(self, frames: Iterable[Frame], now_ns: int) -> Outcome:
         """Judge what has arrived by `now_ns`. Call it without frames too, as time passes."""
         by_signal: dict[str, list[Frame]] = defaultdict(list)
@@ -88,10 +94,11 @@ class Pipeline:
         known = self.slots
         for signal, own in by_signal.items():
             slots = [known[f.patient] if f.patient in known else self.slot(f.patient) for f in own]
-            self._lane(signal).take(np.array(slots), own, now_ns, self.patients, batch)
-        for lane in self._lanes.values():
-            if lane.watchdog is not None:
-                batch.alerts += lane.watchdog.tick(now_ns, self.awake_ns, self.patients)
+            quiet_ns = self._quiet.rows["until_ns"]
+            self._lane(signal).take(np.array(slots), own, now_ns, self.patients, quiet_ns, batch)
+        quiet_ns = self._quiet.rows["until_ns"]
+        for watchdog in self._watchdogs():
+            batch.alerts += watchdog.tick(now_ns, self.awake_ns, self.patients, quiet_ns)
 
         series = batch.readings | batch.derived
         if batch.readings:
@@ -118,6 +125,27 @@ class Pipeline:
             self.watch.assign(slot, patient, policy.parameters.get(patient, {}))
         return alerts
 
+    def expect_silence(self, patient: str, until_ns: int) -> None:
+        """Raise no SignalStale before a time. Whatever arrives is judged as ever."""
+        slot = self.slot(patient)
+        self._quiet.rows["until_ns"][slot] = until_ns
+
+    def forget_silent(self, patient: str, now_ns: int) -> None:
+        """Stop expecting the signals that a patient had, and has no longer."""
+        for watchdog in self._watchdogs():
+            watchdog.forget_if_silent(self.slot(patient), now_ns)
+
+    def end_alerts(self, patient: str, now_ns: int, *, only_stale: bool) -> list[Alert]:
+        """The rules keep their windows, so a condition that lasts alarms at its next sample."""
+        slot, alerts = self.slot(patient), []
+        for watchdog in self._watchdogs():
+            alerts += watchdog.end(slot, now_ns, self.patients, clock=not only_stale)
+        for episodes in () if only_stale else self.watch._rules.values():
+            if alert := episodes.open.get(slot):
+                alerts.append(alert.resolved_at(now_ns))
+                episodes.load(slot, episodes.save(slot), None)
+        return alerts
+
     def take_failures(self) -> list[str]:
         """The rules and models that have raised an exception since this was last called."""
         failed = [f"rule {name}" for name in self.watch.failures]
@@ -138,9 +166,7 @@ class Pipeline:
     ) -> None:
         """Take over some rules' state from a pipeline that has seen more of the patient's past."""
         slot, theirs = self.slot(patient), other.slots[patient]
-        for name in rules:
-            source = other.watch._rules[name]
-            self.watch._rules[name].load(slot, source.save(theirs), source.open.get(theirs))
+        self.watch.adopt(slot, other.watch, theirs, rules)
         if readings:
             self.trends.load(slot, other.trends.save(theirs))
 
@@ -152,7 +178,7 @@ class Pipeline:
     def save(self, patient: str) -> bytes:
         """All that is remembered of a patient, apart from stages that never saw their data."""
         slot, signals = self.slots[patient], self.newest_ns(patient)
-        names = ["rules", "glucose_trends", *self.vetters.used_by(signals)]
+        names = ["quiet", "rules", "glucose_trends", *self.vetters.used_by(signals)]
         names += [name for signal in signals for name in self._lanes[signal].stages]
         return msgspec.msgpack.encode({name: self._stages[name].save(slot) for name in names})
 

@@ -33,20 +33,46 @@ Event = tuple[int, int, int, int, int]  # slot, _STALE or _BEHIND, onset, raised
 
 
 class Watchdog(StateTable):
-    """Watches one signal. In a recording (`live` false) data arrives at its own time."""
+    """Watches one signal. In a recording (`live` false) data arrives at its own time.
+
+    `quiet_ns` has, by slot, the time before which silence is expected and raises nothing.
+    """
 
     def __init__(self, signal: str, hold_ns: int, *, live: bool) -> None:
         super().__init__(_WATCH, 1, newest_ns=NEVER, old_since_ns=NEVER, onsets_ns=NEVER)
         self._signal, self._hold_ns, self._live = signal, hold_ns, live
 
-    def hear(self, spans: Spans, now_ns: int, patients: Sequence[str]) -> list[Alert]:
-        events = _hear(self.rows, *spans, now_ns, self._hold_ns, self._live)
+    def hear(
+        self, spans: Spans, now_ns: int, patients: Sequence[str], quiet_ns: NDArray[np.int64]
+    ) -> list[Alert]:
+        events = _hear(self.rows, quiet_ns, *spans, now_ns, self._hold_ns, self._live)
         return [self._alert(patients, *event) for event in events]
 
-    def tick(self, now_ns: int, awake_ns: int, patients: Sequence[str]) -> list[Alert]:
+    def tick(
+        self, now_ns: int, awake_ns: int, patients: Sequence[str], quiet_ns: NDArray[np.int64]
+    ) -> list[Alert]:
         """`awake_ns` is since when devices have been able to reach us."""
-        events = _tick(self.rows, now_ns, awake_ns, self._hold_ns, self._live)
+        events = _tick(self.rows, quiet_ns, now_ns, awake_ns, self._hold_ns, self._live)
         return [self._alert(patients, *event) for event in events]
+
+    def end(self, slot: int, now_ns: int, patients: Sequence[str], *, clock: bool) -> list[Alert]:
+        """End a slot's SignalStale, and with `clock` its ClockBehind too."""
+        row, alerts = self.rows[slot], []
+        for which in (_STALE, _BEHIND) if clock else (_STALE,):
+            onset_ns, raised_ns = int(row["onsets_ns"][which]), int(row["raised_ns"][which])
+            if onset_ns != NEVER:
+                row["onsets_ns"][which] = NEVER
+                ended_ns = max(now_ns, raised_ns)
+                alerts.append(self._alert(patients, slot, which, onset_ns, raised_ns, ended_ns))
+        if clock:
+            row["old_since_ns"] = NEVER
+        return alerts
+
+    def forget_if_silent(self, slot: int, now_ns: int) -> None:
+        """Do not miss a signal that has already stopped, until it is heard again."""
+        row = self.rows[slot]
+        if now_ns - row["heard_ns"] > self._hold_ns and row["onsets_ns"][_STALE] == NEVER:
+            row["newest_ns"] = NEVER
 
     def _alert(
         self, patients: Sequence[str], slot: int, which: int, onset: int, raised: int, resolved: int
@@ -91,6 +117,7 @@ def _close(row: np.void, slot: int, which: int, resolved_ns: int) -> Event:
 @kernel
 def _hear(
     rows: NDArray[np.void],
+    quiet_ns: NDArray[np.int64],
     slots: NDArray[np.int64],
     starts_ns: NDArray[np.int64],
     ends_ns: NDArray[np.int64],
@@ -118,15 +145,22 @@ def _hear(
             # its own alert, and must not keep this one from being raised again.
             if lag_ns <= max(hold_ns, OLD_NS) or row["onsets_ns"][_BEHIND] != NEVER:
                 events.append(_close(row, slot, _STALE, starts_ns[i]))
-        elif newest_ns != NEVER and starts_ns[i] - newest_ns > hold_ns:
-            events.append((slot, _STALE, newest_ns, newest_ns + hold_ns, starts_ns[i]))
+        elif newest_ns != NEVER:
+            missed_ns = max(newest_ns, quiet_ns[slot])
+            if starts_ns[i] - missed_ns > hold_ns:
+                events.append((slot, _STALE, missed_ns, missed_ns + hold_ns, starts_ns[i]))
         row["newest_ns"], row["heard_ns"] = ends_ns[i], now_ns
     return events
 
 
 @kernel
 def _tick(
-    rows: NDArray[np.void], now_ns: int, awake_ns: int, hold_ns: int, live: bool
+    rows: NDArray[np.void],
+    quiet_ns: NDArray[np.int64],
+    now_ns: int,
+    awake_ns: int,
+    hold_ns: int,
+    live: bool,
 ) -> list[Event]:
     events = []
     for slot in range(len(rows)):
@@ -136,6 +170,7 @@ def _tick(
             continue
         pause_ns = hold_ns if row["onsets_ns"][_BEHIND] != NEVER else BACKLOG_PAUSE_NS
         silent = not live or now_ns - max(row["heard_ns"], awake_ns) > pause_ns
-        if silent and now_ns - newest_ns > hold_ns:
-            events.append(_open(row, slot, _STALE, newest_ns, newest_ns + hold_ns))
+        raised_ns = max(newest_ns + hold_ns, quiet_ns[slot])
+        if silent and now_ns > raised_ns:
+            events.append(_open(row, slot, _STALE, max(newest_ns, quiet_ns[slot]), raised_ns))
     return events

@@ -12,7 +12,9 @@ from msgspec import Meta, Struct
 from vitalward.errors import InputError
 from vitalward.monitors.rule_files import load_rules
 from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.settings.alarms import Alarms
 from vitalward.settings.fhir import Fhir
+from vitalward.settings.limits import check_order, limits_of, resolve
 from vitalward.settings.nightscout import NightscoutSite
 from vitalward.settings.policy import Policy
 from vitalward.signals.catalogue import BUILT_IN, MEASURED, PATIENT_ID, Catalogue, Signal
@@ -58,6 +60,7 @@ class Settings(Struct):
     shipped_rules: bool = True
     signals: dict[str, SignalSettings] = {}
     patients: dict[str, PatientSettings] = {}
+    alarms: Alarms = msgspec.field(default_factory=Alarms)
     fhir: Fhir | None = None
     nightscout: list[NightscoutSite] = []
     enrolment: Enrolment = msgspec.field(default_factory=Enrolment)
@@ -84,13 +87,16 @@ def load_settings(path: Path | None, more_rules: Sequence[Path] = ()) -> tuple[S
     file.check()
 
     rule_set = load_rules([*settings.rules, *more_rules], catalogue, shipped=settings.shipped_rules)
+    limits = limits_of(rule_set)
     parameters: dict[str, dict[str, float]] = {}
     for patient, own in settings.patients.items():
         if not PATIENT_ID.fullmatch(patient):
             file.error(("patients", patient), "not a patient id; use letters, digits and . - _")
         for name, text in own.parameters.items():
             with file.at("patients", patient, "parameters", name):
-                parameters.setdefault(patient, {}).update(rule_set.resolve_parameters({name: text}))
+                parameters.setdefault(patient, {}).update(resolve(limits, {name: text}))
+        with file.at("patients", patient, "parameters"):
+            check_order(limits, parameters.get(patient, {}))
     file.check()
     return settings, Policy(rule_set, catalogue, parameters, **enrolment_ns)
 

@@ -8,12 +8,22 @@ import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import ColumnElement, Connection, delete, select
 
-from vitalward.monitors.alerts import Alert
+from vitalward.errors import InputError
+from vitalward.monitors.alerts import Alert, Priority
 from vitalward.pipeline.spans import annotate
 from vitalward.signals.times import FOREVER, SECOND
 from vitalward.store import verdicts
 from vitalward.store.database import upsert
 from vitalward.store.schema import alerts
+
+URGENCY: dict[Priority, int] = {"low": 0, "medium": 1, "high": 2}
+
+
+def urgency(priority: Priority) -> int:
+    """Of a priority that a user gave."""
+    if priority not in list(URGENCY):
+        raise InputError(f"priority: cannot be {str(priority)[:40]!r}; use high, medium or low")
+    return URGENCY[priority]
 
 
 class StoredAlert(Alert, frozen=True):
@@ -31,7 +41,8 @@ class StoredAlert(Alert, frozen=True):
 
 
 def stored(alert: Alert, now_ns: int, *, history: bool = False) -> StoredAlert:
-    return StoredAlert(**asdict(alert), episode=alert.id, recorded_ns=now_ns, history=history)
+    marks = {"episode": alert.id, "recorded_ns": now_ns, "history": history}
+    return StoredAlert(**marks | asdict(alert))
 
 
 def find(
@@ -107,6 +118,8 @@ def _is_news(row: StoredAlert, report: Alert) -> bool:
 def _updated(row: StoredAlert, report: Alert) -> StoredAlert:
     if row.priority != "high" and report.priority != row.priority:
         row = replace(row, priority=report.priority, summary=report.summary)
+    if "ended_by" in report.evidence:
+        row = replace(row, evidence=row.evidence | {"ended_by": report.evidence["ended_by"]})
     return replace(row, resolved_ns=report.resolved_ns)
 
 
