@@ -11,7 +11,7 @@ from vitalward.models.rhythm import MAX_DELAY_NS, Detector
 from vitalward.signals.batches import Segments
 from vitalward.signals.times import SECOND
 
-MIN_RATE_HZ, MAX_RATE_HZ = 50, 20_000
+MIN_RATE_HZ, MAX_RATE_HZ = 64, 20_000
 _PIECE = 2**17  # samples at a time, so that memory does not grow with the recording
 
 # Zeros at 50 Hz and at 40 Hz, where the grid folds 60 Hz, remove the hum of either mains. The
@@ -21,43 +21,43 @@ FILTERS = Filters((_NO_HUM / _NO_HUM.sum()).astype(np.float32), hann(9), reach=1
 
 # Fitted on the tuning records that docs/signals.md lists, and on harder versions of them.
 WEIGHTS = Weights(
-    bias=2.12,
-    height=1.31,
-    amplitude=0.78,
+    bias=3.16,
+    height=1.62,
+    amplitude=1.14,
     floor=-3.0,
     contrast=1.76,
-    contrast_cap=3.34,
-    contrast_after=1.53,
-    contrast_first=1.52,
-    like=1.25,
-    twin=0.7,
-    foe=0.67,
-    excuse=0.92,
-    run=5.15,
-    blunt=0.5,
-    blunt_from=-1.91,
-    spike=34.28,
-    spike_from=0.83,
-    spike_sharpness=-1.31,
-    overdue=0.79,
-    close=19.85,
-    close_from=0.26,
-    echo=1.47,
-    echo_from=0.03,
-    echo_blunt=3.18,
-    echo_s=0.44,
-    herald=2.68,
-    early=6.86,
-    early_from=0.95,
-    early_excuse=0.6,
-    late=9.4,
+    contrast_cap=2.72,
+    contrast_after=1.54,
+    contrast_first=1.55,
+    clear_from=1.4,
+    like=1.42,
+    foe=1.75,
+    excuse=0.94,
+    run=6.32,
+    blunt=0.98,
+    blunt_from=-2.3,
+    spike=9.0,
+    spike_from=0.85,
+    spike_sharpness=-1.27,
+    overdue=1.82,
+    close=8.0,
+    close_from=0.3,
+    echo=1.45,
+    echo_from=0.3,
+    echo_blunt=3.97,
+    echo_s=0.41,
+    herald=2.63,
+    early=9.28,
+    early_from=1.09,
+    early_excuse=0.92,
+    late=15.63,
     late_from=1.05,
-    late_cap=3.16,
-    irregular=20.41,
-    learn_from=1.22,
+    late_cap=4.75,
+    irregular=40.7,
+    learn_from=1.75,
     relearn=1.5,
     relearn_s=8.0,
-    relearn_sharpness=-1.8,
+    relearn_sharpness=-1.55,
 )
 
 
@@ -106,4 +106,5 @@ def detect_beats(samples_mv: ArrayLike, rate_hz: float) -> NDArray[np.int64]:
     # A flat line after the end lets the last beats be decided.
     found.append(feed(len(samples), np.full(round(MAX_DELAY_NS / step_ns), last)))
     indices = np.rint(np.concatenate(found) / step_ns).astype(np.int64)
-    return indices.clip(0, len(samples) - 1)
+    # The corner into that line is no beat.
+    return indices[indices < len(samples) - 2 * CELL_S * rate_hz].clip(0)

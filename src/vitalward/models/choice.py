@@ -30,9 +30,9 @@ class Weights(NamedTuple):
     contrast_cap: float
     contrast_after: float  # against a background that is higher after it
     contrast_first: float  # the contrast of a beat when none has been learned
+    clear_from: float  # the contrast that `excuse` and `relearn` need
     like: float  # for the shape of a recent beat
-    twin: float  # for its shape and its height
-    foe: float  # against the shape and height of a peak that was refused
+    foe: float  # against being more like a refused peak than any beat, in shape and height
     excuse: float  # the share of smallness that a beat's very shape excuses, as after a gain change
     run: float  # for a large wave that repeats fast, as in ventricular tachycardia
     blunt: float  # against little height for the amplitude: P and T waves
@@ -84,7 +84,8 @@ WAVE = np.dtype(
         ("background_after", "f4"),
         ("evidence", "f4"),
         ("like", "f4"),  # its best correlation with a recent beat
-        ("typical", "f8"),  # its mean correlation with them, less the mismatch of heights
+        ("abruptness", "f4"),
+        ("typical", "f4"),  # its mean correlation with them, less the mismatch of heights
         ("shape", "i2", (SHAPE,)),
     ]
 )
@@ -99,6 +100,7 @@ CHOICE_FIELDS = [
     ("peaks", "i8"),
     ("height", "f8"),  # of recent beats
     ("amplitude", "f8"),
+    ("abruptness", "f8"),
     ("interval_s", "f8"),
     ("order", "f8"),  # 1 for a regular rhythm, towards 0 for an irregular or unknown one
     ("intervals_s", "f4", (KEPT,)),  # the latest first
@@ -117,13 +119,13 @@ def ramp(value: float, zero: float, one: float) -> float:
 
 @kernel
 def quantile(values: Any, count: int, share: float) -> float:
-    """A quantile of the first `count` values: the mean of the one or two nearest in rank."""
+    """A quantile of the first `count` of KEPT values: the mean of the one or two nearest in rank."""
     rank = share * (count - 1)
     lower = upper = np.inf
     for i in range(count):
         up_to = 0
-        for j in range(count):
-            up_to += values[j] <= values[i]
+        for j in range(KEPT):  # a fixed length is one vector operation
+            up_to += (values[j] <= values[i]) & (j < count)
         lower = min(lower, values[i] if up_to > int(rank) else np.inf)
         upper = min(upper, values[i] if up_to - 1 >= rank else np.inf)
     return (lower + upper) / 2
@@ -142,7 +144,7 @@ def _seconds(earlier: Any, later_ns: int) -> float:
 
 
 @kernel
-def _weigh(row: Any, wave: Any, abruptness: float, pause_s: float, w: Weights, dots: Any) -> float:
+def _weigh(row: Any, wave: Any, pause_s: float, w: Weights, dots: Any) -> float:
     """The evidence that a peak is a beat, whatever its neighbours are."""
     for k in range(3 * KEPT):
         product = np.int32(0)
@@ -171,15 +173,17 @@ def _weigh(row: Any, wave: Any, abruptness: float, pause_s: float, w: Weights, d
     if height < w.floor:
         return -np.inf
     run *= ramp(amplitude, -0.7, -0.2)
-    clear = ramp(contrast, w.contrast_first - 0.5, w.contrast_first + 0.3)
+    clear = ramp(contrast, w.clear_from, w.clear_from + 0.8)
     if pause_s > w.relearn_s and again > SAME and sharpness > w.relearn_sharpness:
         lift = min(w.relearn * clear, max(0.0, -height))
         height, amplitude = height + lift, amplitude + lift
     size = w.height * min(height, 0.7) + w.amplitude * min(amplitude, 0.7)
-    size -= min(size, 0.0) * w.excuse * clear * ramp(like, SAME, 1.0)
-    shape = w.like * ramp(like, ALIKE, 1.0) + w.twin * ramp(twin, ALIKE, 1.0)
+    # A P wave can have the shape of a small QRS complex, but it is blunter.
+    as_sharp = ramp(sharpness - (row["height"] - row["amplitude"]), -0.4, -0.15)
+    size -= min(size, 0.0) * w.excuse * clear * as_sharp * ramp(like, SAME, 1.0)
+    shape = w.like * ramp(like, ALIKE, 1.0)
     shape -= w.foe * max(0.0, foe - max(twin, ALIKE)) / (1 - ALIKE)
-    spike = max(0.0, abruptness - w.spike_from) * ramp(like, 1.0, SAME)
+    spike = ramp(wave["abruptness"] - max(w.spike_from, row["abruptness"]), 0.0, 0.15) ** 2
     spike *= w.spike * ramp(sharpness, w.spike_sharpness - 0.3, w.spike_sharpness)
     overdue = w.overdue * ramp(pause_s / max(row["interval_s"], 0.5), 1.5, 2.5)
     clarity = w.contrast * (contrast - 1.5)
@@ -205,10 +209,10 @@ def _echo(row: Any, first: Any, second: Any, w: Weights) -> float:
     lower = first["height"] - second["height"]
     blunter = lower - (first["amplitude"] - second["amplitude"])
     # Repolarisation lasts as the root of the interval (Bazett).
-    left_s = w.echo_s * np.sqrt(min(max(row["interval_s"], 0.4), 1.6))
+    left_s = w.echo_s * np.sqrt(min(max(row["interval_s"], 0.4), 2.0))
     left_s -= _seconds(first, second["time_ns"])
     lesser = max(0.0, lower + w.echo_blunt * blunter - w.echo_from)
-    return float(w.echo * ramp(left_s, 0.0, 0.125) * lesser)
+    return float(w.echo * ramp(left_s, -0.05, 0.125) * lesser)
 
 
 @kernel
@@ -243,6 +247,7 @@ def _learn(row: Any, wave: Any) -> None:
     known = min(row["learned"], KEPT)
     row["height"] = quantile(row["heights"], known, 0.45)
     row["amplitude"] = quantile(row["amplitudes"], known, 0.45)
+    row["abruptness"] += (wave["abruptness"] - row["abruptness"]) / known
     kept = row["confirmations"]
     if wave["like"] > (1 + SAME) / 2:
         place = row["confirmed"] % (2 * KEPT)
@@ -289,14 +294,18 @@ def consider(row: Any, waves: Any, event: Any, is_peak: bool, w: Weights, dots: 
     wave["time_ns"], wave["clock_s"] = event["time_ns"], event["clock_s"]
     wave["height"], wave["amplitude"] = np.log(event["height"]), np.log(event["amplitude"])
     wave["background"] = wave["background_after"] = background
+    wave["abruptness"] = event["abruptness"]
     for j in range(SHAPE):
         wave["shape"][j] = event["shape"][j]
-    wave["evidence"] = _weigh(row, wave, event["abruptness"], pause_s, w, dots)
+    wave["evidence"] = _weigh(row, wave, pause_s, w, dots)
     _remember(row, wave, LATEST + row["peaks"] % KEPT)
     row["latest_s"][row["peaks"] % KEPT] = wave["clock_s"]
     row["peaks"] += 1
     # Deep in a pause no peak is on time, and one that lingered would hold back the alarm.
-    if wave["evidence"] > (-w.late_cap if pause_s < DOUBT_S or row["queued"] else 0):
+    timely = pause_s < DOUBT_S
+    for i in range(1, row["queued"] + 1):
+        timely |= waves[i]["evidence"] > 0
+    if wave["evidence"] > (-w.late_cap if timely else 0):
         row["queued"] += 1
     else:
         _refuse(row, waves[0], wave)

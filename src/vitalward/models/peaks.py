@@ -21,7 +21,7 @@ RECENT = 64  # cells kept of the signal, enough to describe a peak once it is kn
 BLOCK = 1024  # cells filtered at once, which stay in the processor's first cache
 SHAPE = 16  # points that describe a peak's wave
 SHAPE_LENGTH = 2**14  # the length of those points as a vector of whole numbers
-RAW, SMOOTH, STRENGTH = 0, 1, 2
+RAW, SMOOTH, STRENGTH, WORK = 0, 1, 2, 3
 PEAK, TICK, BLIND_TICK = 0, 1, 2
 
 # A pause goes on across a dropout of two one-second frames. A longer one restarts it.
@@ -201,14 +201,13 @@ def _scan(
     row: Any, traces: Any, stop: int, cell: int, lag_ns: int, filters: Filters, events: Any
 ) -> int:
     """Write the peaks and ticks of a filtered block that begins at `cell`, and count them."""
-    raw, smooth, strength = traces[RAW], traces[SMOOTH], traces[STRENGTH]
+    raw, smooth, strength, work = traces[RAW], traces[SMOOTH], traces[STRENGTH], traces[WORK]
     reach, span = filters.reach, filters.stride * SHAPE // 2
     behind = 1 + len(filters.window) // 2  # cells by which strength trails the smooth trace
     wait = max(reach, span + 2 - behind)  # cells from a peak of strength until it is known
     delay = wait + behind + len(filters.low_pass) // 2
     lag_ns -= CELL_NS // 2 * (1 - len(filters.low_pass) % 2)
     next_tick = HISTORY + -cell % TICK_CELLS
-    shape = np.empty(SHAPE, np.float32)
     done = 0
     for now in range(HISTORY, stop):
         top = now - wait
@@ -237,7 +236,7 @@ def _scan(
                 shift = 0.5 * (before - after) / (before - 2.0 * height + after)
                 event["height"] = height
                 event["abruptness"] = _abruptness(raw, now - delay - 8, now - delay + 9)
-                _describe(event, smooth, top - behind, shift, filters.stride, shape)
+                _describe(event, smooth, top - behind, shift, filters.stride, work)
             else:
                 next_tick += TICK_CELLS
                 recent = _greatest(strength, now - TICK_CELLS, now + 1, 1)
@@ -257,8 +256,7 @@ def find_peaks(
     count = len(segments.slots)
     # Equal peaks can be as close as two cells. Room that is never written costs nothing.
     events = np.empty(cells.offsets[count] * 3 // 5 + 2 * count, EVENT)
-    traces = np.empty((3, HISTORY + BLOCK), np.float32)
-    work = np.empty(HISTORY + BLOCK, np.float32)
+    traces = np.empty((4, HISTORY + BLOCK), np.float32)
     raw, smooth, strength = traces[RAW], traces[SMOOTH], traces[STRENGTH]
     values = cells.values
     done = 0
@@ -291,14 +289,18 @@ def find_peaks(
                 raw[HISTORY - RECENT + n], smooth[HISTORY - RECENT + n] = kept[0, n], kept[1, n]
             for n in range(HISTORY):
                 strength[n] = row["strength"][n]
-            length, offset = 0, row["offset"]
-            while length < min(BLOCK, end - at) and not np.isnan(values[_at(at + length)]):
-                raw[_at(HISTORY + length)] = values[_at(at + length)] + offset
-                length += 1
+            length, offset, missing = min(BLOCK, end - at), row["offset"], False
+            for n in range(length):
+                raw[_at(HISTORY + n)] = values[_at(at + n)] + offset
+                missing |= np.isnan(values[_at(at + n)])
+            if missing:
+                length = 1
+                while not np.isnan(values[at + length]):
+                    length += 1
             stop = HISTORY + length
             _convolve(raw, filters.low_pass, smooth, stop)
             if len(filters.window):
-                _curvature(smooth, filters.window, work, strength, stop)
+                _curvature(smooth, filters.window, traces[WORK], strength, stop)
             else:
                 _slope(row, smooth, strength, stop, HISTORY + -cell % TICK_CELLS)
             done += _scan(row, traces, stop, cell, lag_ns, filters, events[done:])

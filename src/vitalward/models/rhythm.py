@@ -215,7 +215,7 @@ class Detector:
 
     def __init__(self, filters: Filters, weights: Weights) -> None:
         self._filters, self._weights = filters, weights
-        self._state = StateTable(STATE, version=2)
+        self._state = StateTable(STATE, version=3)
         # A view of one row counts as contiguous, which would compile each kernel a second time.
         self._state.grow(2)
 
