@@ -55,9 +55,7 @@ WEIGHTS = Weights(
     late_cap=4.75,
     irregular=40.7,
     learn_from=1.75,
-    relearn=1.5,
-    relearn_s=8.0,
-    relearn_sharpness=-1.55,
+    relearn=0.0,  # the clear, repeated wave in a long pause may be a P wave
 )
 
 

@@ -56,9 +56,7 @@ class Weights(NamedTuple):
     late_cap: float
     irregular: float  # how much an irregular rhythm lessens those two
     learn_from: float  # the evidence of a beat that is worth learning from
-    relearn: float  # how much smaller a clear, repeated wave may be after `relearn_s` of pause
-    relearn_s: float
-    relearn_sharpness: float
+    relearn: float  # for a smaller wave that repeats: in learning, and after RELEARN_S of pause
 
 
 REFRACTORY_S = 0.2  # 300 a minute
@@ -73,6 +71,7 @@ ALIKE, SAME = 0.7, 0.9
 HEIGHT_MISMATCH = 0.25  # correlation lost for a factor of e between two heights
 # Levels that fewer matching beats than this have confirmed are dropped in a pause of DOUBT_S.
 CONFIRMED, DOUBT_S = 3, 3.0
+RELEARN_S = 10.0
 
 WAVE = np.dtype(
     [
@@ -84,6 +83,7 @@ WAVE = np.dtype(
         ("background_after", "f4"),
         ("evidence", "f4"),
         ("like", "f4"),  # its best correlation with a recent beat
+        ("repeats", "f8"),  # 0 to 1: how surely it is the same wave as a recent peak
         ("abruptness", "f4"),
         ("typical", "f4"),  # its mean correlation with them, less the mismatch of heights
         ("shape", "i2", (SHAPE,)),
@@ -119,7 +119,7 @@ def ramp(value: float, zero: float, one: float) -> float:
 
 @kernel
 def quantile(values: Any, count: int, share: float) -> float:
-    """A quantile of the first `count` of KEPT values: the mean of the one or two nearest in rank."""
+    """A quantile of the first `count` of KEPT values: the mean of those nearest in rank."""
     rank = share * (count - 1)
     lower = upper = np.inf
     for i in range(count):
@@ -162,19 +162,20 @@ def _weigh(row: Any, wave: Any, pause_s: float, w: Weights, dots: Any) -> float:
         if REFRACTORY_S < wave["clock_s"] - row["latest_s"][k] < 0.45:
             fast = max(fast, dots[1, LATEST + k])
     wave["like"], wave["typical"] = like, typical / max(known, 1)
+    wave["repeats"] = ramp(again, 0.93, 0.98)
 
     contrast = min(wave["height"] - wave["background"], w.contrast_cap)
     sharpness = wave["height"] - wave["amplitude"]
     blunt = w.blunt * max(0.0, w.blunt_from - sharpness)
     run = w.run * ramp(fast, 0.8, 0.95)
     if not known:
-        return float(4 * (contrast - w.contrast_first) - blunt + run)
+        return float(4 * (contrast - w.contrast_first) - blunt + max(run, 3 * wave["repeats"]))
     height, amplitude = wave["height"] - row["height"], wave["amplitude"] - row["amplitude"]
     if height < w.floor:
         return -np.inf
     run *= ramp(amplitude, -0.7, -0.2)
     clear = ramp(contrast, w.clear_from, w.clear_from + 0.8)
-    if pause_s > w.relearn_s and again > SAME and sharpness > w.relearn_sharpness:
+    if pause_s > RELEARN_S and again > SAME:
         lift = min(w.relearn * clear, max(0.0, -height))
         height, amplitude = height + lift, amplitude + lift
     size = w.height * min(height, 0.7) + w.amplitude * min(amplitude, 0.7)
@@ -346,6 +347,7 @@ def decide(row: Any, waves: Any, now_ns: int, w: Weights, best: Any) -> bool:
         if row["beats"] and interval_s < wave["clock_s"] - last["clock_s"] + REFRACTORY_S:
             _time_beat(row, interval_s, w)
         row["beats"] += 1
+        doubt -= 2 * w.relearn * wave["repeats"]
         if _evidence(wave, w) - doubt > w.learn_from or not row["learned"]:
             _learn(row, wave)
     else:

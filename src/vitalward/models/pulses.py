@@ -47,8 +47,6 @@ WEIGHTS = Weights(
     irregular=1.7,
     learn_from=0.01,
     relearn=1.5,
-    relearn_s=10.0,
-    relearn_sharpness=-9.0,
 )
 
 
