@@ -108,6 +108,26 @@ def test_a_real_event_is_not_called_manipulation(event, signals):
     assert not vet(person(signals, Event(event, ATTACK_S * SECOND, 60 * SECOND))).accused
 
 
+@pytest.mark.parametrize("earlier_ms", [0, 60, 100])
+def test_a_change_of_conduction_that_the_pulse_follows_is_not_called_manipulation(earlier_ms):
+    values = person()["ecg"].values
+    broad = np.roll(np.convolve(values, np.hanning(25) / 6, "same"), -earlier_ms // 4)
+    ecg = waveform("ecg", np.r_[values[: ATTACK_S * 250], broad[ATTACK_S * 250 :]], 250)
+    bedside = vet(person() | {"ecg": ecg})
+    assert not bedside.accused
+    assert bedside.ruling("ecg", 280).verdict == "consistent"
+
+
+def test_a_pulse_sensor_may_move_to_a_new_site():
+    ppg = person()["ppg"]
+    rate, values = round(ppg.rate_hz), ppg.values
+    toe = np.roll(np.convolve(values, np.hanning(rate // 3), "same"), rate // 5)
+    values = np.r_[values[: 150 * rate], np.zeros(15 * rate), toe[165 * rate :]]
+    bedside = vet(person() | {"ppg": waveform("ppg", values, rate)})
+    assert not bedside.accused
+    assert "timing against ecg" in bedside.ruling("ppg", 280).checks
+
+
 @pytest.mark.parametrize("forgery", ["flat", "drowned"])
 def test_an_ecg_without_beats_cannot_be_judged_from_its_start(forgery):
     bedside = vet(attacked(person(), f"ecg-{forgery}"))

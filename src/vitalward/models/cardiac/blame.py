@@ -4,15 +4,18 @@ from typing import Any
 
 from vitalward.kernel import kernel
 from vitalward.models.cardiac import timing
-from vitalward.models.cardiac.events import ABP, PPG
+from vitalward.models.cardiac.events import ABP, ECG_2, PPG
 from vitalward.models.cardiac.layout import MANIPULATED, Finding
 from vitalward.models.cardiac.liveliness import pasted
 from vitalward.models.cardiac.shape import PROOF_BEATS
-from vitalward.models.cardiac.timing import PAIRS
+from vitalward.models.cardiac.timing import LEADS, PAIRS
 
 _WITNESS_S = 4  # a pair that was in step this lately vouches for both its signals
 _PARTNER_S = 30
 _CONFIRM_S = 40
+_SUDDEN_S = 30
+CLEAN = 0.8  # the share of time covered by clean beats in a signal without noise
+NEARLY = 0.99  # the suspicion of a signal that is doubted but not accused
 
 
 @kernel
@@ -30,10 +33,19 @@ def foreignness(patient: Any, channel: int) -> float:
 
 
 @kernel
-def oddness(patient: Any, channel: int) -> float:
-    """The most that any check of this signal alone holds against it."""
-    life, repeat = patient["lives"][channel], patient["tracks"][channel]["repeat"]
-    return float(max(foreignness(patient, channel), repeat, life["copies"], pasted(life)))
+def novelty(patient: Any, channel: int, second: int) -> float:
+    """Foreignness that came suddenly to a clean signal. Posture and noise change shape slowly."""
+    track = patient["tracks"][channel]
+    if second - track["clear"] > _SUDDEN_S and track["finding"] < MANIPULATED:
+        return 0.0
+    return float(foreignness(patient, channel) * min(1.0, track["usable"] / CLEAN) ** 2)
+
+
+@kernel
+def lifelessness(patient: Any, channel: int) -> float:
+    """The strongest evidence that a signal is replayed or made of copies."""
+    life = patient["lives"][channel]
+    return float(max(patient["tracks"][channel]["repeat"], life["copies"], pasted(life)))
 
 
 @kernel
@@ -41,18 +53,20 @@ def _guilt(patient: Any, channel: int) -> float:
     """A signal that has been named keeps the blame while the disagreement dies away."""
     finding = patient["tracks"][channel]["finding"]
     named = finding >= MANIPULATED and finding != Finding.ONE_OF_TWO.value
-    return max(oddness(patient, channel), 1.0 if named else 0.0)
+    return max(foreignness(patient, channel), lifelessness(patient, channel), 1.0 if named else 0.0)
 
 
 @kernel
 def vouched(patient: Any, channel: int, second: int) -> int:
-    """2 if a signal from another sensor is in step with this one, 1 if only its other lead is."""
-    strength = 0
+    """2 if another sensor is in step with this signal, 1 if only its other lead is, else 0."""
+    pair = patient["pairs"][LEADS]
+    leads = channel < PPG and second - pair["agreed"] <= _WITNESS_S and pair["score"] < 0.3
     for p in range(len(PAIRS)):
         a, b = PAIRS[p, 0], PAIRS[p, 1]
-        if channel in (a, b) and second - patient["pairs"][p]["agreed"] <= _WITNESS_S:
-            strength = max(strength, 1 if b < PPG else 2)
-    return strength
+        involved = channel in (a, b) or (leads and a < PPG)
+        if involved and p != LEADS and second - patient["pairs"][p]["agreed"] <= _WITNESS_S:
+            return 2
+    return 1 if leads else 0
 
 
 @kernel
@@ -128,10 +142,18 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
             partners |= 1 << other
         if timing.never_agreed(pair, bond):
             stranger |= _share(patient, channel, other, second) != Finding.NONE
-        elif pair["score"] > suspicion:
+        elif pair["score"] > suspicion and not (a == ECG_2 and b == channel and partners & 1):
             share = _share(patient, channel, other, second)
+            # The second lead is often the poorer, and noise on it can pass for a run of beats. It
+            # takes a clean and lasting disagreement with the first to make more of it than doubt.
+            plain = track["finding"] >= MANIPULATED or (
+                track["usable"] > CLEAN and pair["score"] > 1.5
+            )
+            weak = a == ECG_2 or (channel == ECG_2 and not plain)
+            if weak and share != Finding.NONE:
+                share = Finding.DOUBTFUL
             if share == Finding.DOUBTFUL and suspicion < 1:
-                suspicion, finding = min(0.99, pair["score"]), share
+                suspicion, finding = min(NEARLY, pair["score"]), share
             elif share in (Finding.OUT_OF_STEP, Finding.ONE_OF_TWO):
                 suspicion, finding = pair["score"], share
     return suspicion, finding, partners, stranger

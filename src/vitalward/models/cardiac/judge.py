@@ -9,7 +9,7 @@ from vitalward.models.cardiac import blame, enrolment, liveliness, shape, templa
 from vitalward.models.cardiac.events import BEAT, BREAK, JUDGED, MOTION, PPG
 from vitalward.models.cardiac.layout import CANNOT_JUDGE, MANIPULATED, SETTLE_S, Finding
 from vitalward.models.cardiac.merging import WAIT_S
-from vitalward.models.cardiac.timing import HISTORY, PAIRS
+from vitalward.models.cardiac.timing import HISTORY, LEADS, PAIRS
 from vitalward.signals.times import SECOND
 
 SCORE = np.dtype(
@@ -19,9 +19,11 @@ SCORE = np.dtype(
 _AWAY_S = 10
 _MOTION_G = 0.25  # a wider range within a second is walking or more, and shakes a pulse sensor
 _SHAKEN_S = 3
+_PAUSE_S = 7  # without a clean beat
 _FOLLOW_STEP = 0.002  # the most that one beat moves a form of length 1
 _DOUBT = 0.4  # suspicion that keeps data back when there is no more to come
 _CLEAR = 0.25
+_DISTURBED = 0.7  # of the time covered by clean beats
 _UNFAMILIAR = 0.05  # posture alone seldom moves a beat this far
 
 
@@ -49,6 +51,9 @@ def _take_beat(patient: Any, beat: Any) -> None:
             clear = track["suspicion"] < _CLEAR and track["finding"] == Finding.CONSISTENT.value
             if weight > 0.5 and trusted and clear:
                 template.follow(model, looks["form"], _FOLLOW_STEP)
+            if channel < PPG and not is_own:
+                # Hum repeats as faithfully as a new shape, but does not stand out as beats do.
+                weight = min(weight, max(0.0, 3 * beat["quality"] - 0.8))
         elif weight > 0.5:
             enrolment.learn(patient, channel, beat["repeat"])
     if weight > 0.3:
@@ -109,16 +114,18 @@ def _objection(patient: Any, channel: int, second: int, stranger: bool) -> tuple
     since = track["clear"] - 2 if track["suspicion"] > _DOUBT else second
     if track["marked"] < second:
         return Finding.ABSENT, min(since, track["marked"])
-    if track["usable"] < (0.15 if judged else 0.3) or second - track["clean"] > 7:
+    if track["usable"] < (0.15 if judged else 0.3) or second - track["clean"] > _PAUSE_S:
         moving = channel == PPG and second - patient["clock"]["moved"] <= _SHAKEN_S
         return Finding.MOVING if moving else Finding.NOISY, min(since, second - 15)
     if stranger:
         return Finding.NEVER_AGREED, second - SETTLE_S
-    foreign = blame.foreignness(patient, channel) >= (1 if judged else 0.5)
-    if foreign and patient["shapes"][channel]["apart"] > _UNFAMILIAR:
+    looks = patient["shapes"][channel]
+    foreign = looks["foreign"] >= shape.PROOF_BEATS * (1.8 if judged else 0.8)
+    if foreign and looks["apart"] > _UNFAMILIAR and track["confirmed_s"] < 4:
         return Finding.UNFAMILIAR, track["clear"] - 5
-    if track["suspicion"] > _DOUBT and (second - track["clear"] > 40 or not judged):
-        return Finding.DOUBTFUL, track["clear"] - 10
+    lasting = second - track["clear"] > 40 or not judged
+    if track["suspicion"] >= (_DOUBT if lasting else blame.NEARLY):
+        return Finding.DOUBTFUL, track["clear"] - 20
     return Finding.CONSISTENT, second
 
 
@@ -171,20 +178,34 @@ def _decide(patient: Any, channel: int, second: int) -> None:
 
 
 @kernel
+def _compare_pairs(patient: Any, second: int) -> None:
+    tracks = patient["tracks"]
+    for p in range(len(PAIRS)):
+        a, b = PAIRS[p, 0], PAIRS[p, 1]
+        early, late = patient["beats"][a], patient["beats"][b]
+        if early["count"] and late["count"]:
+            first, last = blame.novelty(patient, a, second), blame.novelty(patient, b, second)
+            both = min(blame.foreignness(patient, a), blame.foreignness(patient, b))
+            # A new shape in one signal points to a forger. In both at once, it is a new rhythm.
+            gain = (1 + max(first, last)) * (1 - both)
+            # A change of blood pressure alters both a pulse's shape and its lag, so that is allowed.
+            new_ecg = max(first if a < PPG else 0.0, last if b < PPG else 0.0) >= 0.5
+            trust = timing.SUSPECT if new_ecg else timing.TRUSTED
+            if max(blame.lifelessness(patient, a), blame.lifelessness(patient, b)) >= 0.5:
+                trust = timing.LIFELESS
+            pair, bond = patient["pairs"][p], patient["bonds"][p]
+            if second - min(tracks[a]["clean"], tracks[b]["clean"]) > _PAUSE_S:
+                pair["stepped"] = 1  # a sensor may have been moved
+            if min(tracks[a]["usable"], tracks[b]["usable"]) < _DISTURBED:
+                pair["disturbed"] = second
+            timing.compare(pair, bond, early, late, second, p == LEADS, gain, trust)
+
+
+@kernel
 def _conclude(patient: Any, second: int, enrol_s: int) -> bool:
     """Run the checks for a second whose events are all in. True if a finding changed."""
     tracks, own, clock = patient["tracks"], patient["own"], patient["clock"]
-    for p in range(len(PAIRS)):
-        a, b = PAIRS[p, 0], PAIRS[p, 1]
-        if patient["beats"][a]["count"] and patient["beats"][b]["count"]:
-            first, last = blame.foreignness(patient, a), blame.foreignness(patient, b)
-            # A new shape in one signal points to a forger. In both at once, it is a new rhythm.
-            gain = 1 + abs(first - last) - min(first, last)
-            trusted = max(blame.oddness(patient, a), blame.oddness(patient, b)) < 0.5
-            early, late = patient["beats"][a], patient["beats"][b]
-            timing.test(
-                patient["pairs"][p], patient["bonds"][p], early, late, second, gain, trusted
-            )
+    _compare_pairs(patient, second)
     for channel in range(JUDGED):
         if tracks[channel]["marked"] == second and not own[channel]["enrolled"]:
             enrolment.advance(patient, channel, enrol_s)

@@ -95,6 +95,6 @@ def blank_patient() -> NDArray[np.void]:
     for field in ("marked", "late", "clean", "clear"):
         patient["tracks"][field] = NEVER // SECOND - 1
     patient["tracks"]["floor_ns"] = NEVER
-    for field in ("agreed", "tested", "shifted"):
+    for field in ("agreed", "tested", "trial_second", "disturbed"):
         patient["pairs"][field] = NEVER // SECOND
     return patient

@@ -83,7 +83,8 @@ def _accrue(
 @kernel
 def weigh(state: Any, own: Any, channel: int, weight: float, is_own: bool, breathing: bool) -> None:
     """Add the evidence of the beat that `observe` measured."""
-    limit = max(math.log(DEAD), min(math.log(_FAINT), own["change"] + math.log(_FAINTER)))
+    faint = _FAINT if channel < PPG else 2 * DEAD  # a pulse is smooth, and changes little anyway
+    limit = max(math.log(DEAD), min(math.log(faint), own["change"] + math.log(_FAINTER)))
     evidence = weight if state["change"] < limit else -0.5
     state["copies"] = min(1.5, max(0.0, state["copies"] + evidence / _COPIES_PROOF))
     stillness = min(2.0, max(-2.0, own["swing"] - state["swing"]))

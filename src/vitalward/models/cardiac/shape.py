@@ -17,8 +17,9 @@ _NEIGHBOURS = 3  # so that in bigeminy and trigeminy a beat still has a twin
 # Distances from anything known at which a beat is wholly clean and wholly noise.
 _ECG_CLEAN, _ECG_NOISE = 0.07, 0.25
 _PULSE_CLEAN, _PULSE_NOISE = 0.03, 0.12
-_ECG_RADIUS, _PULSE_RADIUS = 0.015, 0.01  # no one's own beats are held closer than this
-PROOF_BEATS = 8
+_ECG_RADIUS, _PULSE_RADIUS = 0.008, 0.006  # no one's own beats are held closer than this
+_GROWN, _RESIZE_STEP = 0.45, 0.005
+PROOF_BEATS = 6
 
 # Real changes of conduction (block, pacing, ventricular rhythms) start or end with a broad complex.
 # One narrow complex that turns at once into a very different narrow one is another heart.
@@ -34,8 +35,10 @@ STATE = np.dtype(
         ("twin", "f8"),  # the last beat's distance from its nearest neighbour
         ("last_apart", "f8"),  # and from the wearer's forms
         ("apart", "f8"),  # the recent mean of that
-        ("foreign", "f8"),  # foreign beats less own ones, from 0 to 1.5 × PROOF_BEATS
+        ("foreign", "f8"),  # foreign beats less own ones, from 0 to 2 × PROOF_BEATS
         ("stranger", "f8"),  # evidence of another heart, where 1 is proof
+        ("size", "f8"),  # the running median of the logarithm of height
+        ("growth", "f8"),  # the last beat's departure from it
         ("since_own", "i8"),  # beats since one was the wearer's
         ("heights", "f8", (_NEIGHBOURS,)),
         ("recent", "f4", (_NEIGHBOURS, POINTS)),
@@ -58,11 +61,14 @@ def observe(state: Any, model: Any, beat: Any) -> float:
         state["recent"][n, k] = form[k]
     state["heights"][n], state["twin"] = beat["height"], twin
     state["count"] += 1
+    state["growth"] = math.log(beat["height"]) - state["size"]
+    step = max(_RESIZE_STEP, 100 / state["count"] ** 2)
+    state["size"] += min(step, max(-step, state["growth"]))
     state["nearest"], state["last_apart"] = template.nearest(model, form)
     pulsatile = beat["channel"] >= PPG
     clean, noise = (_PULSE_CLEAN, _PULSE_NOISE) if pulsatile else (_ECG_CLEAN, _ECG_NOISE)
     weight = (noise - min(twin, (twin + state["last_apart"]) / 2)) / (noise - clean)
-    return float(min(1.0, max(0.0, weight), 2 * beat["quality"]))
+    return float(min(1.0, max(0.0, weight)))
 
 
 @kernel
@@ -77,9 +83,11 @@ def _is_narrow(form: Any) -> bool:
 def weigh(state: Any, own: Any, model: Any, channel: int, weight: float) -> bool:
     """Add the evidence of the beat that `observe` took. True if its form is the wearer's."""
     apart, twin = state["last_apart"], state["twin"]
-    radius = (_PULSE_RADIUS if channel >= PPG else _ECG_RADIUS) + 2 * own["scatter"] + 1.5 * twin
+    radius = (_PULSE_RADIUS if channel >= PPG else _ECG_RADIUS) + 1.3 * own["scatter"] + twin
     evidence = min(1.0, max(-1.5, 1.5 * math.log(max(apart, 1e-9) / radius)))
-    state["foreign"] = min(1.5 * PROOF_BEATS, max(0.0, state["foreign"] + weight * evidence))
+    if channel < PPG and abs(state["growth"]) > _GROWN:  # a pulse's size is in arbitrary units
+        evidence = 1.0
+    state["foreign"] = min(2 * PROOF_BEATS, max(0.0, state["foreign"] + weight * evidence))
     state["apart"] += 0.2 * weight * (apart - state["apart"])
     if channel < PPG:
         strange = (
