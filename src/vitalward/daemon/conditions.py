@@ -13,6 +13,7 @@ _PRIORITIES: dict[str, Priority] = {
     "MonitoringStopped": "high",
     "MonitoringImpaired": "high",
     "BrokerUnreachable": "high",
+    "DeliveryFailing": "high",
     "DiskLow": "medium",
 }
 
@@ -30,17 +31,35 @@ class Conditions:
         if summary is None:
             ended = self.open.pop(rule)
             return [replace(ended, resolved_ns=max(now_ns, ended.raised_ns))]
-        self.open[rule] = Alert(
-            id=alert_id(SYSTEM, rule, now_ns),
-            patient=SYSTEM,
-            rule=rule,
-            kind="technical",
-            priority=_PRIORITIES[rule],
-            signals=(),
-            onset_ns=now_ns,
-            raised_ns=now_ns,
-            resolved_ns=None,
-            summary=summary,
-            evidence={},
-        )
+        self.open[rule] = system_alert(rule, _PRIORITIES[rule], summary, now_ns)
         return [self.open[rule]]
+
+    def set_failing(self, channels: list[str], now_ns: int) -> list[Alert]:
+        """A further channel that fails starts a new episode, since it must be heard of too."""
+        rule, changes = "DeliveryFailing", []
+        if not channels:
+            return self.set(rule, None, now_ns)
+        if rule in self.open:
+            if set(channels) <= set(self.open[rule].evidence["channels"]):
+                return []
+            changes = self.set(rule, None, now_ns)
+        summary = f"Notifications are not getting through: {', '.join(channels)}"
+        alert = system_alert(rule, _PRIORITIES[rule], summary, now_ns)
+        self.open[rule] = replace(alert, evidence={"channels": channels})
+        return [*changes, self.open[rule]]
+
+
+def system_alert(rule: str, priority: Priority, summary: str, now_ns: int) -> Alert:
+    return Alert(
+        id=alert_id(SYSTEM, rule, now_ns),
+        patient=SYSTEM,
+        rule=rule,
+        kind="technical",
+        priority=priority,
+        signals=(),
+        onset_ns=now_ns,
+        raised_ns=now_ns,
+        resolved_ns=None,
+        summary=summary,
+        evidence={},
+    )

@@ -1,132 +1,126 @@
-"""Alerts leave through the outbox: each channel gets its notices in order, at least once."""
+"""Alerts leave through the outbox, by channels that never wait for each other."""
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-import msgspec
 from sqlalchemy import Connection
 
+from vitalward.daemon.feed import Feed
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.transport import Transport
+from vitalward.daemon.notifiers import make_notifiers
+from vitalward.daemon.notifiers.courier import Courier
+from vitalward.daemon.notifiers.notifier import Notice, Notifier, Status
 from vitalward.daemon.storage import Storage
-from vitalward.store import alerts, outbox
-from vitalward.store.handling.cases import Change
+from vitalward.settings.notifications import Notifications
+from vitalward.store import alerts, outbox, pending
+from vitalward.store.handling.cases import Case, Change
 
 log = logging.getLogger(__name__)
 
-Notice = Mapping[str, Any]
-
-_AT_ONCE = 200
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 30.0
-
-
-class Channel(Protocol):
-    """A notice is an alert's JSON form."""
-
-    name: str
-
-    def wants(self, notice: Notice) -> bool: ...
-
-    async def send(self, notices: Sequence[Notice]) -> None:
-        """Raise to have them all tried again."""
-
-
-class MqttChannel:
-    name = "mqtt"
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-
-    def wants(self, notice: Notice) -> bool:
-        return True
-
-    async def send(self, notices: Sequence[Notice]) -> None:
-        for notice in notices:
-            await self._transport.publish_alert(notice["patient"], msgspec.json.encode(notice))
-
 
 class Delivery:
-    """`errors` holds, by channel, why its last attempt failed."""
+    def __init__(
+        self, settings: Notifications, storage: Storage, metrics: Metrics, transport: Transport
+    ) -> None:
+        self._notifiers, self._heartbeat = make_notifiers(settings)
+        self._feed = Feed(transport, storage, metrics)
+        self._couriers = [Courier(notifier, storage, metrics) for notifier in self._notifiers]
+        self.channels: list[Feed | Courier] = [self._feed, *self._couriers]
+        self._storage, self._failing_after_ns = storage, settings.failing_after_ns
+        self._shouts: set[asyncio.Task[None]] = set()
+        with storage.database.write() as connection:
+            if dropped := pending.keep_only(connection, list(settings.channels)):
+                log.warning("dropped %d notices for channels that the settings now lack", dropped)
+            for courier in self._couriers:
+                status = courier.status
+                status.waiting, status.failing_ns = pending.backlog(connection, courier.name)
 
-    def __init__(self, storage: Storage, metrics: Metrics, channels: Sequence[Channel]) -> None:
-        self.channels = channels
-        self.errors: dict[str, str] = {}
-        self._storage, self._metrics = storage, metrics
-        self._queued = {channel.name: asyncio.Event() for channel in channels}
-        self._idle = {channel.name: asyncio.Event() for channel in channels}
+    async def status(self) -> list[dict[str, Any]]:
+        """Each channel and the heartbeat as JSON. It holds no secret and names no patient."""
+        waiting = await self._storage.read(outbox.waiting)
+        statuses = self._feed.status, *self._watched()
+        return [one.as_json() | {"waiting": waiting.get(one.name, 0)} for one in statuses]
+
+    @property
+    def errors(self) -> dict[str, str | None]:
+        """Why each channel that is failing now last failed."""
+        return {one.name: one.status.error for one in self.channels if one.status.failing_ns}
+
+    def _watched(self) -> list[Status]:
+        """The feed is left out, since BrokerUnreachable speaks for it."""
+        return [one.status for one in (*self._couriers, self._heartbeat) if one]
+
+    def failing(self) -> list[str]:
+        """The channels that have failed for too long, or have just dropped a notice."""
+        since_ns = time.time_ns() - self._failing_after_ns
+        return [
+            one.name
+            for one in self._watched()
+            if (one.failing_ns or since_ns) < since_ns or (one.dropped_ns or 0) > since_ns
+        ]
 
     def queue(self, connection: Connection, changes: Sequence[Change], now_ns: int) -> None:
-        """Part of the transaction that stores the alerts. Call `wake` once it has committed."""
-        notices = [
-            case._replace(alert=alerts.annotated(connection, case.alert)).as_json()
-            | {"events": [event]}
-            for case, event in changes
-        ]
-        outbox.add(
-            connection,
-            (
-                outbox.Notice(channel.name, notice["patient"], notice, now_ns)
-                for notice in notices
-                for channel in self.channels
-                if channel.wants(notice)
-            ),
-        )
+        """Part of the transaction that makes them true. Call `wake` once it has committed."""
+        fed, routed = [], []
+        for change in changes:
+            case = change.case._replace(alert=alerts.annotated(connection, change.case.alert))
+            notice = _notice(change._replace(case=case))
+            fed.append(outbox.Notice(self._feed.name, case.alert.patient, notice, now_ns))
+            routed += [(one.name, notice) for one in self._notifiers if one.wants(change)]
+        outbox.add(connection, fed)
+        pending.add(connection, routed)
 
     def wake(self) -> None:
-        for name, queued in self._queued.items():
-            self._idle[name].clear()
-            queued.set()
+        for channel in self.channels:
+            channel.idle.clear()
+            channel.queued.set()
 
-    async def run(self) -> None:
-        await asyncio.gather(*map(self._carry, self.channels))
+    async def run(self, on_screen: Mapping[str, Case], is_monitoring: Callable[[], bool]) -> None:
+        """The heartbeat also stops for a channel that fails, which cannot say so itself."""
+
+        def is_well() -> bool:
+            return is_monitoring() and not set(self.failing()) - {"heartbeat"}
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._feed.run())
+                for courier in self._couriers:
+                    tasks.create_task(courier.run(on_screen))
+                if self._heartbeat:
+                    tasks.create_task(self._heartbeat.run(is_well))
+        finally:
+            for shout in self._shouts:
+                shout.cancel()
+            for notifier in self._notifiers:
+                await notifier.close()
+            if self._heartbeat:
+                await self._heartbeat.address.close()
 
     async def drain(self, patience_s: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(patience_s):
-                for idle in self._idle.values():
-                    await idle.wait()
+                for channel in self.channels:
+                    await channel.idle.wait()
 
     async def shout(self, changes: Sequence[Change], patience_s: float) -> None:
         """Try once, past the outbox, to send what the store would not take."""
 
-        async def attempt(channel: Channel) -> None:
-            notices = [case.as_json() | {"events": [event]} for case, event in changes]
-            if wanted := list(filter(channel.wants, notices)):
-                await asyncio.wait_for(channel.send(wanted), patience_s)
+        async def attempt(notifier: Notifier) -> None:
+            for change in filter(notifier.wants, changes):
+                with suppress(Exception):
+                    await notifier.send(_notice(change))
 
-        await asyncio.gather(*map(attempt, self.channels), return_exceptions=True)
+        for notifier in self._notifiers if changes else ():
+            self._shouts.add(shout := asyncio.create_task(attempt(notifier)))
+            shout.add_done_callback(self._shouts.discard)
+        with suppress(Exception):
+            await asyncio.wait_for(self._feed.send(map(_notice, changes)), patience_s)
 
-    async def _carry(self, channel: Channel) -> None:
-        name, retry_s = channel.name, _FIRST_RETRY_S
-        sent: list[int] = []  # kept until the store forgets them, so a full disk repeats nothing
-        while True:
-            self._queued[name].clear()
-            try:
-                if not sent:
-                    batch = await self._storage.read(lambda c: outbox.oldest(c, name, _AT_ONCE))
-                    if batch:
-                        await channel.send([notice.notice for notice in batch.values()])
-                    self._metrics.delivered.labels(name).inc(len(batch))
-                    sent += batch
-                more = len(sent) == _AT_ONCE
-                if sent:
-                    await self._storage.write(partial(outbox.delivered, ids=sent))
-                    sent.clear()
-            except Exception as error:
-                # The error's text may hold an address with a secret in it, or a patient's id.
-                if name not in self.errors:
-                    log.warning("cannot deliver to %s (%s); will retry", name, type(error).__name__)
-                self.errors[name] = type(error).__name__
-                self._metrics.undelivered.labels(name).inc()
-                await asyncio.sleep(retry_s)
-                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
-                continue
-            retry_s = _FIRST_RETRY_S
-            self.errors.pop(name, None)
-            if not more and not self._queued[name].is_set():
-                self._idle[name].set()
-                await self._queued[name].wait()
+
+def _notice(change: Change) -> Notice:
+    return change.case.as_json() | {"events": [change.event]}

@@ -34,6 +34,7 @@ class Metrics:
         self.outbox = self.gauge("notices_waiting", "Notices not delivered yet.", "channel")
         self.delivered = self.counter("notices_delivered", "Notices delivered.", "channel")
         self.undelivered = self.counter("delivery_failures", "Failed deliveries.", "channel")
+        self.dropped = self.counter("notices_dropped", "Notices given up on.", "channel")
         self.batch_seconds = Histogram(
             "vitalward_batch_duration_seconds",
             "From taking a batch to acknowledging it.",

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import ipaddress
 import logging
 import signal
 import ssl
@@ -14,7 +13,7 @@ from typing import Any, Self
 import msgspec
 from aiohttp import web
 
-from vitalward.daemon.delivery import Delivery, MqttChannel
+from vitalward.daemon.delivery import Delivery
 from vitalward.daemon.handling.desk import Handling, with_limits
 from vitalward.daemon.journal import Journal
 from vitalward.daemon.metrics import Metrics
@@ -29,6 +28,7 @@ from vitalward.errors import InputError
 from vitalward.pipeline.warming import warm_up
 from vitalward.sensor.address import parse_url
 from vitalward.settings import Policy, Settings
+from vitalward.settings.addresses import is_loopback
 from vitalward.settings.files import parse_address
 from vitalward.store import accounts
 from vitalward.store.handling import care
@@ -64,7 +64,9 @@ class Daemon:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             self.storage = stack.enter_context(Storage(self.settings.data_dir))
-            self.delivery = Delivery(self.storage, self.metrics, [MqttChannel(self.transport)])
+            self.delivery = Delivery(
+                self.settings.notifications, self.storage, self.metrics, self.transport
+            )
             self.release, self.nightscout = Release(self), Followers(self)
             await self._listen_http(stack)
             terms = Terms.of(self.settings, self._policy)
@@ -82,7 +84,7 @@ class Daemon:
             await stack.enter_async_context(self.transport)
             self.ward = ward
             stack.push_async_callback(self._end_tasks)
-            self.spawn(self.delivery.run(), "delivery")
+            self.spawn(self.delivery.run(ward.screen.cases, lambda: not self.problem), "delivery")
             self.spawn(self.handling.run(), "alarm handling")
             self.spawn(self.release.run(), "the release to the health record")
             self.spawn(self.nightscout.run(), "following Nightscout")
@@ -174,7 +176,7 @@ class Daemon:
 
     def _address(self, key: str) -> tuple[str, int]:
         host, port = parse_address(getattr(self.settings, key))
-        if not (_is_loopback(host) or self._tls or self.settings.tls_by_proxy):
+        if not (is_loopback(host) or self._tls or self.settings.tls_by_proxy):
             raise InputError(
                 f"{key} {host}:{port} would carry patients' data over a network unencrypted: set "
                 "`tls` in the settings, or `tls_by_proxy: true` if a proxy in front provides it"
@@ -185,7 +187,7 @@ class Daemon:
         settings = self.settings
         if settings.broker:
             address = parse_url(settings.broker, settings.broker_ca_file)
-            if not (_is_loopback(address.host) or address.tls or settings.tls_by_proxy):
+            if not (is_loopback(address.host) or address.tls or settings.tls_by_proxy):
                 raise InputError(
                     f"{address} would carry patients' data over a network unencrypted: use "
                     "mqtts://, or set `tls_by_proxy: true` if a tunnel protects it"
@@ -224,13 +226,6 @@ class Daemon:
 def _identity(user: accounts.User) -> Identity:
     """A name that was revoked and given out again is another identity."""
     return Identity(f"{user.name}/{user.added_ns}")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | None:

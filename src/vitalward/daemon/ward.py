@@ -47,6 +47,8 @@ MOST_SUBMISSIONS = 256
 RETRY_S = 1.0
 BROKER_PATIENCE_S = 10.0
 IMPAIRED_FOR_S = 60.0
+# A batch that takes this long is stuck, as on a disk that no longer answers.
+STUCK_S = 30.0
 # DiskLow is raised with this many reserves left.
 DISK_WARNING = 4
 _MB = 2**20
@@ -85,7 +87,7 @@ class Ward:
         self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
         self._idle: asyncio.Timeout | None = None
         self._stopping = False
-        self._connected_s = time.monotonic()
+        self._connected_s = self._turned_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
 
     @property
@@ -95,6 +97,8 @@ class Ward:
             return stopped.summary
         if self._stopping:
             return "Monitoring stopped: shutting down"
+        if time.monotonic() - self._turned_s > STUCK_S:
+            return "Monitoring stopped: a batch is stuck"
         return None if self._transport.connected else "Monitoring stopped: the broker is away"
 
     def apply(self, policy: Policy) -> None:
@@ -149,6 +153,7 @@ class Ward:
         while not self._stopping:
             await self._gather()
             await self._turn()
+            self._turned_s = time.monotonic()
 
     async def finish(self) -> None:
         """Once the transport has closed, store what it still holds, and empty the log."""
@@ -205,6 +210,7 @@ class Ward:
         away = clock_s - self._connected_s > BROKER_PATIENCE_S
         self._set("BrokerUnreachable", "Monitoring stopped: the broker is away" if away else None)
         self._set("MonitoringImpaired", self._failed and f"{self._failed[0]} fails: see the log")
+        self.report(self._conditions.set_failing(self._delivery.failing(), time.time_ns()))
         return not spent
 
     def _set(self, rule: str, summary: str | None) -> None:

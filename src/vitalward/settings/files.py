@@ -16,6 +16,7 @@ from vitalward.settings.alarms import Alarms
 from vitalward.settings.fhir import Fhir
 from vitalward.settings.limits import check_order, limits_of, resolve
 from vitalward.settings.nightscout import NightscoutSite
+from vitalward.settings.notifications import Notifications
 from vitalward.settings.policy import Policy
 from vitalward.signals.catalogue import BUILT_IN, MEASURED, PATIENT_ID, Catalogue, Signal
 from vitalward.signals.times import SECOND, parse_duration
@@ -61,6 +62,7 @@ class Settings(Struct):
     signals: dict[str, SignalSettings] = {}
     patients: dict[str, PatientSettings] = {}
     alarms: Alarms = msgspec.field(default_factory=Alarms)
+    notifications: Notifications = msgspec.field(default_factory=Notifications)
     fhir: Fhir | None = None
     nightscout: list[NightscoutSite] = []
     enrolment: Enrolment = msgspec.field(default_factory=Enrolment)
@@ -122,6 +124,8 @@ def _anchor(struct: Struct, folder: Path) -> None:
     def anchored(value: object) -> object:
         if isinstance(value, Struct):
             _anchor(value, folder)
+        if isinstance(value, dict):
+            return {key: anchored(item) for key, item in value.items()}
         if isinstance(value, list):
             return [anchored(item) for item in value]
         return folder / value.expanduser() if isinstance(value, Path) else value

@@ -1,4 +1,7 @@
-"""Notices that wait for delivery. They are queued in the transaction that makes them true."""
+"""Notices that wait for delivery. They are queued in the transaction that makes them true.
+
+These leave in order. The notifiers' leave by urgency, and are in `pending`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, func, select
 
 from vitalward.store.database import append
+from vitalward.store.pending import pending
 from vitalward.store.schema import outbox
 
 
@@ -32,5 +36,6 @@ def delivered(connection: Connection, ids: Sequence[int]) -> None:
 
 def waiting(connection: Connection) -> dict[str, int]:
     """How many notices each channel has."""
-    query = select(outbox.c.channel, func.count()).group_by(outbox.c.channel)
-    return dict(connection.execute(query).all())
+    channels = outbox.c.channel, pending.c.channel
+    counts = (select(channel, func.count()).group_by(channel) for channel in channels)
+    return {name: count for query in counts for name, count in connection.execute(query)}
