@@ -43,6 +43,14 @@ BEDS = {
 }
 
 
+async def login_link(daemon: Daemon) -> str:
+    """The token is in the fragment, which a browser sends to no server."""
+    _, token = await daemon.storage.write(
+        lambda c: accounts.add_user(c, "demo", "admin", time.time_ns())
+    )
+    return f"{daemon.url}/#token={token}"
+
+
 async def run_ward(daemon: Daemon) -> None:
     """Publish until cancelled."""
     await asyncio.to_thread(lambda: _patient("warm", 0, Bed(), 0).frames(SECOND))  # compiles

@@ -31,7 +31,7 @@ def demo(
     import asyncio
     import logging
 
-    from vitalward.daemon.demo import BEDS, run_ward
+    from vitalward.daemon.demo import BEDS, login_link, run_ward
     from vitalward.daemon.logs import log_to_stderr
     from vitalward.daemon.service import Daemon
     from vitalward.settings import load_settings
@@ -49,6 +49,8 @@ def demo(
             typer.echo(f"\n{len(BEDS)} simulated patients publish to {daemon.mqtt_url}:")
             for name, bed in BEDS.items():
                 typer.echo(f"  {name}  {bed.story or 'nothing scripted'}")
+            link = await login_link(daemon)
+            typer.echo(f"\nOpen the dashboard, logged in:\n  {link}")
             typer.echo(f"\nMetrics: {daemon.url}/metrics\nCtrl-C stops.\n")
             daemon.spawn(run_ward(daemon), "the simulated ward")
             if duration_ns is not None:

@@ -1,0 +1,119 @@
+"""Who may ask what. Every path under /api/ is closed unless this module opens it."""
+
+import ipaddress
+import time
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+from sqlalchemy.exc import DBAPIError
+
+from vitalward.daemon.web.calls import DAEMON, LOGIN, Login, Refused, answer
+from vitalward.store import accounts, sessions
+from vitalward.store.accounts import ROLES, Role
+
+# These hold no patient data, or check their own callers.
+_UNGUARDED = "/metrics", "/-/", "/api/v1/"
+_FOR_ADMINS = "/api/users", "/api/devices"
+SESSION_PATH = "/api/session"
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    is_file = isinstance(response, web.FileResponse)
+    response.headers.update(_HEADERS)
+    response.headers.setdefault(hdrs.CACHE_CONTROL, "no-cache" if is_file else "no-store")
+    if response.status == 401:
+        response.headers.setdefault(hdrs.WWW_AUTHENTICATE, "Bearer")
+
+
+@web.middleware
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # Judge by the route that will answer, which no spelling of the path can disguise.
+    resource = request.match_info.route.resource
+    path = resource.canonical if resource else request.path
+    if path.startswith(_UNGUARDED):
+        return await handler(request)
+    try:
+        _check_host(request)
+        if path.startswith("/api/"):
+            _check_origin(request)
+            if (request.method, path) != (hdrs.METH_POST, SESSION_PATH):
+                _check_login(request, _least_role(request.method, path))
+        return await handler(request)
+    except Refused as refusal:
+        return answer({"error": str(refusal), "field": refusal.field}, refusal.status)
+    except web.HTTPClientError as error:
+        return answer({"error": error.reason.lower(), "field": None}, error.status)
+    except DBAPIError as error:
+        return answer({"error": f"the store is failing ({error.orig})", "field": None}, 503)
+
+
+def is_secure(request: web.Request) -> bool:
+    settings = request.app[DAEMON].settings
+    return settings.tls is not None or settings.tls_by_proxy
+
+
+def cookie_name(request: web.Request) -> str:
+    """Browsers share cookies between ports, and two daemons must not log each other out."""
+    port = request.host.rpartition(":")[2]
+    return f"vitalward_{port}" if port.isascii() and port.isdecimal() else "vitalward"
+
+
+def login_of(request: web.Request) -> Login | None:
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    is_session = scheme.lower() != "bearer"
+    secret = request.cookies.get(cookie_name(request), "") if is_session else token.strip()
+    if not secret:
+        return None
+    # One row by its key. On the loop, it cannot queue behind a slow query.
+    with request.app[DAEMON].storage.database.read() as connection:
+        if is_session:
+            user = sessions.user_of(connection, secret, time.time_ns())
+        else:
+            user = accounts.user_with(connection, secret)
+    return Login(user, secret, is_session) if user else None
+
+
+def _check_host(request: web.Request) -> None:
+    """Stops DNS rebinding. Under TLS the certificate does, since no other name can present it."""
+    if is_secure(request):
+        return
+    try:
+        host = request.url.host or ""
+        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return
+    except ValueError:
+        pass
+    raise Refused(403, "without TLS, this daemon answers only to localhost or 127.0.0.1", "Host")
+
+
+def _check_origin(request: web.Request) -> None:
+    schemes = ("http", "https") if is_secure(request) else ("http",)
+    own = [None, *(f"{scheme}://{request.host}" for scheme in schemes)]
+    site = request.headers.get("Sec-Fetch-Site", "none")
+    if request.headers.get(hdrs.ORIGIN) not in own or site not in ("same-origin", "none"):
+        raise Refused(403, "pages from elsewhere are refused; a proxy must pass Host on", "Origin")
+
+
+def _least_role(method: str, path: str) -> Role:
+    if path.startswith(_FOR_ADMINS):
+        return "admin"
+    is_look = method in (hdrs.METH_GET, hdrs.METH_HEAD)
+    return "viewer" if is_look or path == SESSION_PATH else "clinician"
+
+
+def _check_login(request: web.Request, least: Role) -> None:
+    if (login := login_of(request)) is None:
+        raise Refused(401, "log in, or send `Bearer TOKEN` from `user add`", "Authorization")
+    if ROLES.index(login.user.role) < ROLES.index(least):
+        raise Refused(403, f"this needs the role {least}, and yours is {login.user.role}")
+    request[LOGIN] = login

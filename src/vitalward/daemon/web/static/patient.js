@@ -1,0 +1,114 @@
+// One patient: live waveforms and numbers, alerts, history, trust, limits and the record of actions.
+
+import { verdictBadge } from "../shared/badges.js";
+import { card, el, facts, refill, table } from "../shared/dom.js";
+import { capital, HOUR, MINUTE, minutes, moment, ms, ruleName, signalName } from "../shared/format.js";
+import { Timeline } from "../shared/timeline.js";
+import { chartSource, get } from "./api.js";
+import { attempt } from "./forms.js";
+import { discharge, editLimits, limitFacts, parametersOf, pause, reenrol, resume, unsnooze } from "./handling.js";
+import { canAct, now, on, patientOf, watch } from "./live.js";
+import { actionTable, loaded, quarantine, reviewOn } from "./sections.js";
+import { alertList, careBadge, currentTrust, trustBadges, worstFirst } from "./standing.js";
+import { animate, Sweep } from "./sweep.js";
+import { reading, vital } from "./vitals.js";
+
+const SWEPT = ["ecg", "ecg_2", "ppg", "abp"];
+const MOST_LISTED = 5;
+
+/** A chart of some of a patient's signals, from their details. It keeps itself up to date. */
+export function chartOf(details, signals, options, signal) {
+  const first = Math.min(...Object.values(details.signals).map((own) => ms(own.first)));
+  const timeline = new Timeline({ source: chartSource(details.patient, first, now), signals, parameters: parametersOf(details.limits), ...options });
+  on("tick", () => timeline.tick(), signal);
+  return timeline;
+}
+
+export function patientView(id, signal) {
+  const [heading, alerts, numbers, waves] = [el(".heading"), el(".stack"), el(".numbers"), el(".waves")];
+  const [history, held, trust, limits] = [el(".stack"), el(".stack"), el(".stack"), el(".stack")];
+  const sweeps = new Map();
+  let timeline = null;
+
+  function update() {
+    const patient = patientOf(id);
+    const { care, snoozes } = patient;
+    const readings = ["glucose", "heart_rate", "pulse_rate", "spo2"].map((key) => reading(patient, key)).filter(Boolean);
+    refill(numbers, readings, () => readings.map(vital));
+    refill(heading, [care, currentTrust(patient)], () => [el("h1", id), careBadge(care), el(".trust", trustBadges(patient)), canAct() && careButtons(id, care)]);
+    refill(alerts, [patient.alerts, snoozes, care], () => [
+      care.state !== "monitored" && el("p.banner", `${capital(care.state)} by ${care.by} at ${moment(care.since, minutes)}${care.note && ` (${care.note})`}. Lost signals raise no alert.`),
+      (patient.alerts.length > 0 || snoozes.length > 0) &&
+        card(
+          null,
+          patient.alerts.length > 0 && alertList(worstFirst(patient.alerts).slice(0, MOST_LISTED), {}),
+          patient.alerts.length > MOST_LISTED && el("a", { href: `#/alerts?patient=${id}` }, `All ${patient.alerts.length} alerts`),
+          snoozes.map((snooze) => snoozeLine(id, snooze)),
+        ),
+    ]);
+  }
+
+  function show(details) {
+    const names = Object.keys(details.signals);
+    refill(waves, names, () => {
+      for (const name of SWEPT.filter((name) => names.includes(name) && !sweeps.has(name))) sweeps.set(name, new Sweep(name, { hasScale: true }));
+      watch([...sweeps.keys()].map((name) => [id, name]));
+      return [...sweeps].map(([name, sweep]) => el(`.wave.${name}`, el("span.label", signalName(name)), sweep.node));
+    });
+    refill(history, names, () => {
+      timeline = chartOf(details, names, { span: names.includes("glucose") ? 3 * HOUR : 10 * MINUTE }, signal);
+      return timeline.node;
+    });
+    timeline.parameters = parametersOf(details.limits);
+    timeline.draw();
+    const verdicts = Object.fromEntries(currentTrust(details));
+    refill(trust, [verdicts, details.enrolment], () => [
+      table(["Signal", "Verdict now", "Personal model"], Object.entries(details.enrolment).map(([name, own]) => [signalName(name), verdicts[name] ? verdictBadge(verdicts[name]) : "No data", enrolmentOf(own)]), "No model checks this patient's signals."),
+      canAct() && el(".actions", el("button", { onclick: () => reenrol(id) }, "Learn again")),
+    ]);
+    refill(limits, details.limits, () => [facts(limitFacts(details.limits)), canAct() && el(".actions", el("button", { onclick: () => editLimits(id, details.limits, watcher.reload) }, "Edit limits"))]);
+    return [];
+  }
+
+  const watcher = loaded(() => get(`patients/${id}`), show, signal, 5_000);
+  const past = loaded(() => get("alerts", { patient: id, limit: 8 }), (answer) => alertList(answer.alerts, { empty: "This patient has had no alert." }), signal);
+  const record = loaded(() => get("actions", { patient: id, limit: 12 }), (answer) => actionTable(answer.actions), signal, 10_000);
+  let handled = JSON.stringify([patientOf(id).alerts, patientOf(id).care, patientOf(id).snoozes]);
+  on("ward", ({ changed }) => {
+    if (!changed.has(id)) return;
+    update();
+    const { alerts, care, snoozes } = patientOf(id);
+    if (handled !== (handled = JSON.stringify([alerts, care, snoozes]))) for (const part of [past, record]) part.reload();
+  }, signal);
+  on("tick", update, signal);
+  on("frames", (frames) => frames.forEach((frame) => frame.patient === id && sweeps.get(frame.signal)?.add(frame)), signal);
+  animate(() => sweeps.values(), 30, signal);
+  update();
+  const listQuarantine = () => refill(held, 0, () => quarantine(id, [{}], (...range) => reviewOn(timeline)(...range), signal));
+  return el(
+    ".stack",
+    heading,
+    watcher,
+    alerts,
+    el("section.card.monitor", { "aria-label": "Live" }, waves, numbers),
+    card("History", history),
+    el(".columns", card("Trust", trust), card("Limits", limits)),
+    el("details.card", { ontoggle: listQuarantine }, el("summary", "Quarantined data"), held),
+    card("Recent alerts", past, el("a", { href: `#/alerts?patient=${id}` }, "All alerts of this patient")),
+    card("Who did what", record),
+  );
+}
+
+export function enrolmentOf({ progress, reason }) {
+  return reason === "enrolled" ? "Enrolled" : [el("progress", { value: progress, "aria-hidden": "true" }), ` ${Math.floor(progress * 100)}%, ${reason}`];
+}
+
+export function snoozeLine(id, { rule, until, by, note }) {
+  const text = `${ruleName(rule)} is snoozed until ${moment(until, minutes)}, by ${by}${note && ` (${note})`}.`;
+  return el(".actions.snooze", text, canAct() && el("button", { onclick: attempt(() => unsnooze(id, rule)) }, "End snooze"));
+}
+
+function careButtons(id, { state }) {
+  const button = (text, act) => el("button", { onclick: () => act(id) }, text);
+  return el(".actions.tools", state === "monitored" ? button("Pause", pause) : button("Resume", resume), state !== "discharged" && button("Discharge", discharge));
+}

@@ -1,0 +1,47 @@
+// The large numbers. A stale one is struck through, and one that is in alarm or in doubt says so.
+
+import { el, icon } from "../shared/dom.js";
+import { age, ms, number, shownUnit } from "../shared/format.js";
+import { now } from "./live.js";
+import { worstFirst } from "./standing.js";
+
+// From the fastest rise down, in mg/dL a minute: the usual steps of a sensor's arrows.
+const TRENDS = [[3, "rising very fast", -90], [2, "rising fast", -90], [1, "rising", -45], [-0.999, "steady", 0], [-1.999, "falling", 45], [-2.999, "falling fast", 90], [-Infinity, "falling very fast", 90]];
+
+const VITALS = {
+  glucose: { name: "Glucose", signal: "glucose", unit: "mg/dL" },
+  heart_rate: { name: "Heart rate", signal: "ecg", unit: "/min" },
+  pulse_rate: { name: "Pulse", signal: "ppg", unit: "/min" },
+  spo2: { name: "SpO₂", signal: "spo2", unit: "%" },
+};
+
+/** All that `vital` shows, as plain values, or null if the patient has never had it. */
+export function reading(patient, key) {
+  if (!patient.freshness[key]) return null;
+  const { signal, unit } = VITALS[key];
+  const isStale = patient.freshness[key] === "stale";
+  const active = worstFirst(patient.alerts.filter((alert) => !alert.resolved && alert.signals.includes(signal)));
+  const isManipulated = patient.trust[signal] === "manipulated";
+  const isGlucose = key === "glucose";
+  const since = isGlucose && age(now() - ms(patient.glucose_time));
+  return {
+    key,
+    text: number(patient[key] ?? "?", unit),
+    trend: isGlucose && !isStale && patient.glucose_rate != null && TRENDS.find(([least]) => patient.glucose_rate >= least).slice(1),
+    alarm: !isStale && active.find((alert) => alert.kind === "physiological")?.priority,
+    note: [isManipulated && "may be false", isStale && "stale", since].filter(Boolean).join(", "),
+    isStale,
+    isManipulated,
+  };
+}
+
+export function vital({ key, text, trend, alarm, note, isStale, isManipulated }) {
+  const arrow = trend && el("span.trend", { role: "img", "aria-label": trend[0], title: trend[0] }, icon(trend[0].includes("very") ? "arrows" : "arrow"));
+  if (arrow) arrow.style.rotate = `${trend[1]}deg`;
+  return el(
+    `.vital.${key}.${alarm ? `alarmed.${alarm}` : ""}.${isManipulated ? "doubted" : ""}`,
+    el("span.label", VITALS[key].name, " ", el("small", shownUnit(VITALS[key].unit))),
+    el("span.figure", el(isStale ? "s.value" : "span.value", text), arrow),
+    el("small.age", note),
+  );
+}
