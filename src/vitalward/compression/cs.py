@@ -1,0 +1,176 @@
+"""`cs`: 128 measurements of each 512 samples, and two ways to recover the samples from them.
+
+Both find the likeliest signal under a Gaussian prior, then let the wavelet coefficients that came
+out large vary more, and repeat (iteratively reweighted least squares). The classic recovery knows
+only that few coefficients are large. The personal one also knows the wearer's beats, the ways that
+they vary, and the spectrum of all else.
+"""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.compression.entropy import finish, reader, writer
+from vitalward.compression.sensing import code_measurements, in_blocks, signs
+from vitalward.compression.shared_model import SPECTRUM_BINS, SharedModel
+from vitalward.compression.spans import NO_SPANS, Counts, Values, bridged, code_spans, find_spans
+from vitalward.compression.wavelets import band_edges, inverse, transform
+from vitalward.models.beat_model import BEFORE_S, BeatModel, Beats, Layout, energy_peaks
+
+BLOCK, MEASUREMENTS = 512, 128
+
+# Rounding to this share of a usual measurement adds about 1% of error.
+_STEP_SHARE = 1 / 24
+_LEVELS = 5
+_SPARSE = BLOCK // 2  # the finest band is left to the noise
+_CLASSIC_PASSES = 4
+_AT_ONCE = 16  # blocks, which then stay in the processor's cache
+
+
+def sense(samples: Counts, rate_hz: float) -> bytes:
+    measurements = in_blocks(bridged(samples), BLOCK) @ signs(MEASUREMENTS, BLOCK).T
+    sizes = measurements[:, 1:].std(axis=1)
+    usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+    coder = writer(len(samples) + BLOCK)
+    code_spans(coder, find_spans(samples, rate_hz), len(samples))
+    code_measurements(coder, measurements, _STEP_SHARE * usual)
+    return finish(coder)
+
+
+def recover(body: bytes, count: int, model: SharedModel | None) -> Counts:
+    coder = reader(body)
+    spans = code_spans(coder, NO_SPANS, count)
+    measured, step = code_measurements(coder, np.zeros((-(-count // BLOCK), MEASUREMENTS)), 1)
+    levels = measured[:, :1] / BLOCK
+    # Only the first measurement sees the level, so it is taken out and put back.
+    measured[:, 0] = 0
+    noise = step**2 / 12 * np.eye(MEASUREMENTS)
+    if model:
+        blocks = _personal(measured, levels, noise, model)
+    else:
+        blocks = _classic(measured, noise) + levels
+    return spans.restore(blocks.ravel()[:count])
+
+
+def residual_spectrum(model: BeatModel, values: Values, near: NDArray[np.int64]) -> Values:
+    """The usual power of what the model's beats leave of these values, mains hum included."""
+    rest = in_blocks(values - model.synthesise(model.fit(values, near), len(values)), BLOCK)
+    window = np.hanning(BLOCK)
+    spectra = np.abs(np.fft.rfft((rest - rest.mean(axis=1, keepdims=True)) * window)) ** 2
+    return np.asarray(np.median(spectra, axis=0) / np.log(2) / (window @ window))
+
+
+@cache
+def _basis() -> tuple[Values, Values, Values]:
+    """The sparse wavelets as rows, their measurements, and what finds their coefficients."""
+    waves = inverse(np.eye(BLOCK), _LEVELS)[:_SPARSE]
+    analysis = transform(np.eye(BLOCK), _LEVELS)[:, :_SPARSE]
+    return waves, waves @ signs(MEASUREMENTS, BLOCK).T, analysis
+
+
+@cache
+def _neighbours() -> Values:
+    """Averages a coefficient's square with those beside it and with its parent's."""
+    edges, mix = band_edges(BLOCK, _LEVELS), 0.5 * np.eye(_SPARSE)
+    for band in range(len(edges) - 2):
+        places = np.arange(edges[band], edges[band + 1])
+        mix[places[1:], places[:-1]] = mix[places[:-1], places[1:]] = 0.2
+        if band > 1:
+            mix[places // 2, places] = 0.01
+    return mix
+
+
+def _solve(measured: Values, variances: Values, known: Values) -> Values:
+    """By block, the measurements over their covariance: `known` plus that of the wavelets."""
+    sensed = _basis()[1].astype(np.float32) * np.sqrt(variances, dtype=np.float32)[..., None]
+    covariances = known + sensed.transpose(0, 2, 1) @ sensed
+    return np.asarray(np.linalg.solve(covariances, measured[..., None])[..., 0])
+
+
+def _classic(measured: Values, noise: Values) -> Values:
+    waves, sensed, _ = _basis()
+    blocks = np.empty((len(measured), BLOCK))
+    # The first guess is that power falls with the square of frequency.
+    falling = 1 / (np.arange(_SPARSE) + 16.0) ** 2
+    for first in range(0, len(measured), _AT_ONCE):
+        some = measured[first : first + _AT_ONCE]
+        power = some.var(axis=1, keepdims=True) + 1e-6
+        variances = power * falling / falling.sum()
+        known = noise + 2e-3 * power[..., None] * np.eye(MEASUREMENTS)
+        for _ in range(_CLASSIC_PASSES):
+            coefficients = variances * (_solve(some, variances, known) @ sensed.T)
+            variances = coefficients**2 @ _neighbours() + 0.01 * power * falling / falling.sum()
+        blocks[first : first + _AT_ONCE] = coefficients @ waves
+    return blocks
+
+
+class _Prior(NamedTuple):
+    """`rough` recovers a block from the whole signal's spectrum, with no beats found yet."""
+
+    rough: Values
+    rest_with_measurements: Values
+    rest_measured: Values
+
+
+@lru_cache(maxsize=16)  # 1.2 MB each
+def _prior(model: SharedModel) -> _Prior:
+    matrix, forms = signs(MEASUREMENTS, BLOCK), model.beats.forms
+    lags = abs(np.subtract.outer(np.arange(BLOCK), np.arange(BLOCK)))
+    fine = np.linspace(0, SPECTRUM_BINS - 1, 4 * BLOCK + 1)
+    spectrum = np.ones(SPECTRUM_BINS) if model.spectrum is None else model.spectrum
+    rest = np.interp(fine, np.arange(SPECTRUM_BINS), spectrum)
+    beats = sum(form.beats * abs(np.fft.rfft(form.template, 8 * BLOCK)) ** 2 for form in forms)
+    whole = rest + beats / sum(form.beats for form in forms) / model.beats.interval
+    with_whole, with_rest = (matrix @ np.fft.irfft(power)[lags] for power in (whole, rest))
+    rough = np.linalg.solve(with_whole @ matrix.T + np.eye(MEASUREMENTS), with_whole)
+    return _Prior(rough, with_rest, with_rest @ matrix.T)
+
+
+def _personal(measured: Values, levels: Values, noise: Values, model: SharedModel) -> Values:
+    prior, matrix, beat_model = _prior(model), signs(MEASUREMENTS, BLOCK), model.beats
+    waves, sensed, analysis = _basis()
+    blocks = measured @ prior.rough + levels
+    slope = np.gradient(blocks.ravel())
+    beats = beat_model.fit(blocks.ravel(), energy_peaks(slope, beat_model.rate_hz, 0.2))
+    unknown = 0.05  # of the first guess's misfit, most is that guess's own error
+    for _ in range(2):
+        drawn = beat_model.synthesise(beats, blocks.size).reshape(-1, BLOCK)
+        rest = blocks - drawn
+        variances = unknown * ((rest - rest.mean(axis=1, keepdims=True)) @ analysis) ** 2
+        variances = variances @ _neighbours()
+        beats.weights[:] = 0
+        blocks = beat_model.synthesise(beats, blocks.size).reshape(-1, BLOCK)
+        blocks -= blocks.mean(axis=1, keepdims=True)
+        misses = measured - blocks @ matrix.T
+        fades = Layout(beats.indices, blocks.size, beat_model.rate_hz).fades
+        for b in range(len(blocks)):
+            variations = _variations(beat_model, beats, fades, b * BLOCK)
+            seen = variations @ matrix.T
+            known = noise + prior.rest_measured + seen.T @ seen
+            (pull,) = _solve(misses[b : b + 1], variances[b : b + 1], known)
+            blocks[b] += pull @ prior.rest_with_measurements + (seen @ pull) @ variations
+            blocks[b] += (variances[b] * (sensed @ pull)) @ waves + levels[b]
+        if unknown < 1:
+            beats, unknown = beat_model.fit(blocks.ravel(), beats.indices), 1
+    return blocks
+
+
+def _variations(model: BeatModel, beats: Beats, fades: Values, start: int) -> Values:
+    """Rows over one block: each way that its beats may differ from their templates."""
+    before, length = round(BEFORE_S * model.rate_hz), fades.shape[1]
+    first, stop = np.searchsorted(beats.indices - before, [start - length + 1, start + BLOCK])
+    rows = [np.empty((0, BLOCK))]
+    for i in range(first, stop):
+        form, at = model.forms[beats.forms[i]], beats.indices[i] - before - start
+        shapes = np.vstack(
+            [
+                form.components * form.spreads[:, None],
+                0.05 * form.template,
+                0.7 * np.gradient(form.template),  # a shift of under a sample
+            ]
+        )
+        rows.append(np.zeros((len(shapes), BLOCK)))
+        rows[-1][:, max(at, 0) : at + length] = (shapes * fades[i])[:, max(-at, 0) : BLOCK - at]
+    return np.concatenate(rows)

@@ -1,0 +1,65 @@
+"""How near a reconstruction is to its original: over all, and beat by beat."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.compression.spans import Counts, Values, mask_of
+from vitalward.signals.frames import MISSING_SAMPLE
+
+# An error of this share of a window's energy leaves a correlation of √(1 − 0.14) = 0.927 or more.
+_WORST_SHARE = 0.14
+# Seconds before and after a beat: its QRS complex, the same with its surroundings, and all of it.
+_BEAT_WINDOWS_S = ((0.06, 0.06), (0.1, 0.15), (0.25, 0.4))
+# The detector can miss the very beats that matter, so every stretch this long is checked too,
+_ANY_WINDOW_S = 0.25
+# unless the error is below both this share of the usual beat's energy, as P waves and noise are,
+_SLIGHT_SHARE = 0.06
+# and this root mean square, which is less than that of fibrillation with a swing of 0.2 mV.
+_SLIGHT_MV = 0.06
+_NEGLIGIBLE_MV = 0.015  # an error that is allowed anywhere: an amplifier's own noise
+
+
+def prdn_percent(original: Counts, decoded: Counts) -> float:
+    """The norm of the error over the norm of the original less its mean, where that is known."""
+    known = original != MISSING_SAMPLE
+    values = original[known].astype(np.float64)
+    error = values - decoded[known]
+    if not (error_energy := float(error @ error)):
+        return 0.0
+    return 100 * math.sqrt(error_energy / max(float(values.var()) * len(values), 1e-6))
+
+
+class BeatGuard:
+    """Finds where a reconstruction of an ECG would misrepresent a beat.
+
+    An error that is small over a whole record can still be most of one small ectopic beat.
+    """
+
+    def __init__(self, values: Values, beats: NDArray[np.int64], rate_hz: float, gain: float):
+        self._count = len(values)
+        length = round(_ANY_WINDOW_S * rate_hz)
+        sliding = np.arange(0, len(values), max(length // 4, 1))
+        reaches = np.rint(np.array(_BEAT_WINDOWS_S) * rate_hz).astype(np.int64)
+        self._firsts = np.concatenate([sliding, *(beats - r for r in reaches[:, 0])]).clip(0)
+        stops = np.concatenate([sliding + length, *(beats + r for r in reaches[:, 1])])
+        self._stops = stops.clip(self._firsts + 1, len(values))
+        energies = self._energies(values)
+        usual = np.median(energies[len(sliding) :].reshape(3, -1)[1]) if len(beats) else 0.0
+        floors = (self._stops - self._firsts) * (_NEGLIGIBLE_MV / gain) ** 2
+        slight = min(_SLIGHT_SHARE * float(usual), length * (_SLIGHT_MV / gain) ** 2)
+        floors[: len(sliding)] = floors[: len(sliding)].clip(slight)
+        self._allowed = np.maximum(_WORST_SHARE * energies, floors)
+
+    def _energies(self, values: Values) -> Values:
+        """Of each window, less its mean."""
+        sums, squares = (np.r_[0, np.cumsum(v)] for v in (values, values**2))
+        firsts, stops = self._firsts, self._stops
+        level = (sums[stops] - sums[firsts]) ** 2 / (stops - firsts)
+        return np.asarray(squares[stops] - squares[firsts] - level)
+
+    def faults(self, error: Values) -> NDArray[np.bool_]:
+        """The samples of every window whose error is too large."""
+        bad = self._energies(error) > self._allowed
+        return mask_of(self._firsts[bad], self._stops[bad], self._count)

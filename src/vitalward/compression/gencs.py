@@ -1,0 +1,181 @@
+"""`gencs`: sense only the 5 to 12 Hz band, find the beats in it, and draw them from the model.
+
+The receiver then senses its own drawing. Where that does not give the measurements, it marks the
+samples missing instead of drawing them. Where the band is quiet it draws a flat line.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.compression.entropy import finish, reader, writer
+from vitalward.compression.sensing import code_measurements, signs
+from vitalward.compression.shared_model import SharedModel
+from vitalward.compression.spans import (
+    NO_SPANS,
+    Counts,
+    Values,
+    bridged,
+    code_spans,
+    find_spans,
+    mask_of,
+    stretches,
+)
+from vitalward.models.beat_model import (
+    BEFORE_S,
+    Layout,
+    energy_peaks,
+    local_energy,
+    shifted_windows,
+)
+from vitalward.signals.frames import MISSING_SAMPLE
+
+Indices = NDArray[np.int64]
+
+BAND_HZ = (5.0, 12.0)
+# Of each half second: a tenth of the samples at 360 Hz. The band needs as many at any rate.
+MEASUREMENTS = 18
+_FILTER_S = 0.3
+_STEP_SHARE = 1 / 16  # of the norm of the usual beat in the band
+
+_CORE_S, _REACH_S, _REFRACTORY_S = 0.12, 0.06, 0.2
+# A beat is explained by a template that it is this alike to, at a size within these limits.
+_LEAST_CORRELATION = 0.9
+_SIZES = (0.4, 2.5)
+# What is left counts as unexplained above these shares of the usual beat's energy: the first near
+# a beat, where T waves vary, and the second in a pause, where it would pass for a stopped heart.
+_FAINT_NEAR_BEAT, _FAINT_IN_PAUSE = 0.2, 0.03
+_PAUSE_S = 1.0
+_UNKNOWN_S = 0.15  # on each side of something unexplained
+
+
+def block_samples(rate_hz: float) -> int:
+    """A packet also carries the block before it and the block after, to judge beats at its ends."""
+    return int(rate_hz) // 2
+
+
+class _Band(NamedTuple):
+    """`recovery` gives three blocks of the band from their measurements."""
+
+    taps: Values
+    matrix: Values
+    recovery: Values
+
+    def filter(self, values: Values) -> Values:
+        return np.convolve(np.pad(values, len(self.taps) // 2, "edge"), self.taps, "valid")
+
+    def sense(self, values: Values) -> Values:
+        """The first measurement is taken before the filter, and gives the baseline."""
+        block = self.matrix.shape[1]
+        levels = values.reshape(-1, block).sum(axis=1)
+        return np.column_stack([levels, self.filter(values).reshape(-1, block) @ self.matrix.T])
+
+    def recover(self, measured: Values) -> Values:
+        threes = np.hstack([measured[:-2, 1:], measured[1:-1, 1:], measured[2:, 1:]])
+        first, middle, last = np.split(self.recovery, 3, axis=1)
+        return np.r_[threes[0] @ first, (threes @ middle).ravel(), threes[-1] @ last]
+
+
+@lru_cache(maxsize=16)
+def _band(rate_hz: float) -> _Band:
+    block, half = block_samples(rate_hz), round(_FILTER_S * rate_hz / 2)
+    window, times_s = np.hanning(2 * half + 1), np.arange(-half, half + 1) / rate_hz
+    low, high = (window * np.sinc(2 * edge_hz * times_s) for edge_hz in BAND_HZ)
+    taps = high / high.sum() - low / low.sum()
+    matrix = signs(MEASUREMENTS, block)[1:]
+    three = np.kron(np.eye(3), matrix)
+    likeness = np.correlate(taps, taps, "full")
+    with_band = np.array([np.convolve(row, likeness, "same") for row in three])
+    covariance = with_band @ three.T
+    ridge = 1e-3 * covariance.diagonal().mean() * np.eye(len(three))
+    return _Band(taps, matrix, np.linalg.solve(covariance + ridge, with_band))
+
+
+def _templates_in_band(model: SharedModel) -> Values:
+    band = _band(model.beats.rate_hz)
+    return np.array([band.filter(form.template) for form in model.beats.forms])
+
+
+def _padding(count: int, block: int) -> tuple[int, int]:
+    return block, block + -count % block
+
+
+def sense(samples: Counts, before: Counts, after: Counts, model: SharedModel) -> bytes:
+    """`before` and `after` are the samples on either side, as many as there are."""
+    rate_hz, band = model.beats.rate_hz, _band(model.beats.rate_hz)
+    lead, tail = _padding(len(samples), block_samples(rate_hz))
+    before, after = before[-lead:], after[:tail]
+    values = bridged(np.concatenate([before, samples, after]))
+    measurements = band.sense(np.pad(values, (lead - len(before), tail - len(after)), "edge"))
+    usual = float(np.linalg.norm(band.filter(model.beats.forms[0].template)))
+    coder = writer(len(samples) + measurements.size)
+    code_spans(coder, find_spans(samples, rate_hz), len(samples))
+    code_measurements(coder, measurements, _STEP_SHARE * usual)
+    return finish(coder)
+
+
+def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Indices]:
+    """The samples, and a row of first and stop index for each stretch that is unexplained."""
+    rate_hz, band = model.beats.rate_hz, _band(model.beats.rate_hz)
+    lead, tail = _padding(count, block_samples(rate_hz))
+    coder = reader(body)
+    spans = code_spans(coder, NO_SPANS, count)
+    blank = np.zeros(((lead + count + tail) // lead, MEASUREMENTS))
+    measured, _ = code_measurements(coder, blank, 1)
+
+    in_band, templates = _templates_in_band(model), [form.template for form in model.beats.forms]
+    usual = float(local_energy(in_band[0], rate_hz).max())
+    rest = seen = band.recover(measured)
+    indices, waves = np.empty(0, np.int64), np.empty((0, in_band.shape[1]))
+    drawn = np.zeros(len(seen))
+    # The strongest go first, so that their T waves are gone before the weaker are looked for.
+    for apart_s in (0.4, _REFRACTORY_S, _REFRACTORY_S):
+        near = energy_peaks(rest, rate_hz, apart_s, _FAINT_IN_PAUSE * usual)
+        near = near[~_within(indices, len(seen), _REFRACTORY_S * rate_hz)[near]]
+        found, forms, sizes = _explain(rest, near, in_band, rate_hz)
+        if len(found):
+            indices = np.r_[indices, found]
+            waves = np.r_[waves, np.array(templates)[forms] * sizes[:, None]]
+            order = indices.argsort()
+            indices, waves = indices[order], waves[order]
+            drawn = Layout(indices, len(seen), rate_hz).paste(waves)
+            rest = band.recover(measured - band.sense(drawn))
+
+    in_pause = ~_within(indices, len(seen), _PAUSE_S * rate_hz)
+    faint = usual * np.where(in_pause, _FAINT_IN_PAUSE, _FAINT_NEAR_BEAT)
+    explained = _within(indices, len(seen), _CORE_S * rate_hz)
+    odd = np.flatnonzero((local_energy(rest, rate_hz) > faint) & ~explained)
+    unknown = (_within(odd, len(seen), _UNKNOWN_S * rate_hz) & ~explained)[lead:-tail]
+    unknown &= ~spans.covered(count)
+    levels = (measured - band.sense(drawn))[:, 0] / lead
+    baseline = np.interp(np.arange(count), (np.arange(len(levels)) - 0.5) * lead, levels)
+    samples = spans.restore(drawn[lead:-tail] + baseline)
+    samples[unknown] = MISSING_SAMPLE
+    return samples, stretches(unknown)
+
+
+def _within(indices: Indices, count: int, reach: float) -> NDArray[np.bool_]:
+    """The samples that are within reach of any of these."""
+    return mask_of(indices - round(reach), indices + round(reach) + 1, count)
+
+
+def _explain(
+    band: Values, near: Indices, templates: Values, rate_hz: float
+) -> tuple[Indices, Indices, Values]:
+    """The index, form and size of each beat near these indices that some template explains."""
+    half, reach, centre = (round(s * rate_hz) for s in (_CORE_S, _REACH_S, BEFORE_S))
+    cores = templates[:, centre - half : centre + half].astype(np.float32)
+    norms = np.linalg.norm(cores, axis=1) + 1e-6
+    windows = shifted_windows(band, near, half, 2 * half, reach)
+    along = windows @ (cores.T / norms)
+    sizes = along / norms
+    correlations = along / (np.linalg.norm(windows, axis=2, keepdims=True) + 1e-6)
+    fits = (correlations >= _LEAST_CORRELATION) & (sizes >= _SIZES[0]) & (sizes <= _SIZES[1])
+    # Of the templates that fit, the one that needs no scaling is the likeliest.
+    scores = np.where(fits, correlations - 0.05 * np.log(sizes.clip(*_SIZES)) ** 2, 0)
+    kept = np.flatnonzero(fits.any(axis=(1, 2)))
+    best = scores.reshape(len(near), (2 * reach + 1) * len(cores))[kept].argmax(axis=1)
+    shifts, forms = np.divmod(best, len(cores))
+    return near[kept] + shifts - reach, forms, sizes[kept, shifts, forms]
