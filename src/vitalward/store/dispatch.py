@@ -63,7 +63,7 @@ ledger = Table(
 )
 
 # Those that the server has not confirmed. They are written before they are sent, so that a retry
-# sends the same samples under the same id. `refusal` is the server's last word on one.
+# sends the same samples under the same id. Once refused, one has a `retry_ns` and goes alone.
 unconfirmed = Table(
     "unconfirmed",
     metadata,
@@ -85,7 +85,7 @@ event.listen(metadata, "after_create", DDL(_LOOK_AGAIN_AFTER_BACKFILL))  # type:
 
 
 class Search(NamedTuple):
-    """A row of `unsent`."""
+    """A row of `unsent`. It has no more to give once it has seen up to `goal_ns`."""
 
     id: int
     patient: str
@@ -93,6 +93,7 @@ class Search(NamedTuple):
     start_ns: int
     end_ns: int
     seen_ns: int
+    goal_ns: int
 
 
 _SETTLED = select(settled.c.settled_ns).where(
@@ -105,14 +106,17 @@ _UNFOLLOWED = select(
 ).where(
     _MODEL.is_not(None), ~select(unsent).where(_SAME_STREAM, unsent.c.end_ns == FOREVER).exists()
 )
+_GOAL = case(
+    (unsent.c.end_ns < FOREVER, unsent.c.end_ns),
+    (streams.c.end_ns < settled.c.settled_ns, streams.c.end_ns),
+    else_=settled.c.settled_ns,
+)
 _WITH_NEWS = (
-    select(unsent)
+    select(unsent, _GOAL)
+    .select_from(unsent)
     .join(streams, _SAME_STREAM)
     .outerjoin(settled, (settled.c.patient == streams.c.patient) & (settled.c.model == _MODEL))
-    .where(
-        (unsent.c.end_ns < FOREVER)
-        | ((unsent.c.seen_ns < settled.c.settled_ns) & (unsent.c.seen_ns < streams.c.end_ns))
-    )
+    .where(unsent.c.seen_ns < _GOAL)
 )
 _SEARCHES = _WITH_NEWS.where(unsent.c.patient == bindparam("patient")).order_by(unsent.c.id)
 _TAKEN = select(ledger.c.first, ledger.c.stop).where(
@@ -161,7 +165,7 @@ def has_new_signals(connection: Connection) -> bool:
 
 
 def follow_new_signals(connection: Connection) -> None:
-    connection.execute(insert(unsent).from_select(Search._fields[1:], _UNFOLLOWED))
+    connection.execute(insert(unsent).from_select(Search._fields[1:-1], _UNFOLLOWED))
 
 
 def patients_due(connection: Connection, now_ns: int) -> Sequence[str]:
@@ -181,7 +185,7 @@ def advance(connection: Connection, moved: Sequence[Search]) -> None:
     if moved:
         rows = [{"search": s.id, "start_ns": s.start_ns, "seen_ns": s.seen_ns} for s in moved]
         connection.execute(_ADVANCE, rows)
-    if ended := [search.id for search in moved if search.start_ns >= search.end_ns]:
+    if ended := [search.id for search in moved if search.seen_ns >= search.end_ns]:
         connection.execute(delete(unsent).where(unsent.c.id.in_(ended)))
 
 
@@ -214,13 +218,11 @@ def confirm(connection: Connection, names: Sequence[Name]) -> None:
         connection.execute(_CONFIRM, list(map(_its, names)))
 
 
-def refuse(connection: Connection, names: Sequence[Name], refusal: str, retry_ns: int) -> None:
+def refuse(
+    connection: Connection, names: Sequence[Name], refusal: str | None, retry_ns: int
+) -> None:
     outcome = {"refusal": refusal, "retry_ns": retry_ns}
     connection.execute(_REFUSE, [_its(name) | outcome for name in names])
-
-
-def retry_now(connection: Connection) -> None:
-    connection.execute(update(unconfirmed).values(retry_ns=NEVER))
 
 
 def refusals(connection: Connection) -> Sequence[tuple[str, int, str]]:

@@ -15,9 +15,10 @@ from vitalward.models.verdicts import Verdict
 from vitalward.pipeline.spans import Span
 from vitalward.pipeline.vetting import VETTED
 from vitalward.signals.catalogue import DERIVED
-from vitalward.signals.times import FOREVER, HOUR, NEVER, format_time
+from vitalward.signals.times import FOREVER, HOUR, MILLISECOND, NEVER, format_time
 from vitalward.store import backfill, dispatch, samples, schema, verdicts
 from vitalward.store.database import append
+from vitalward.store.handling import actions
 
 MODEL_OF = {signal: model for model, signals in VETTED.items() for signal in signals}
 LONGEST_WHY = 500
@@ -91,14 +92,11 @@ def stretches(
     connection: Connection, patient: str, signal: str, start_ns: int, end_ns: int
 ) -> list[Stretch]:
     """The standing of every moment in a range of time, in order."""
-    vetted = signal in MODEL_OF
-    spans = [Span(NEVER, FOREVER, Verdict.CANNOT_JUDGE, "not vetted")]
-    settled_ns = FOREVER
-    if vetted:
+    unvetted = "not vetted" if signal in MODEL_OF else "no model vets this signal"
+    spans, settled_ns = [Span(2 * NEVER, FOREVER, Verdict.CANNOT_JUDGE, unvetted)], FOREVER
+    if signal in MODEL_OF:
         spans += verdicts.spans(connection, patient, signal, start_ns, end_ns)
         settled_ns = dispatch.settled_ns(connection, patient, MODEL_OF[signal])
-    else:
-        spans = [spans[0]._replace(reason="no model vets this signal")]
     waiting = backfill.waiting(connection, patient).values()
     late = [one for one in waiting if one.signal in (signal, "")]
     bounds = {"patient": patient, "signal": signal, "start": start_ns, "end": end_ns}
@@ -165,25 +163,37 @@ def release(
     if not why or len(why) > LONGEST_WHY or not why.isprintable():
         raise InputError(f"say why it is released, in one line of up to {LONGEST_WHY} characters")
     override = override._replace(why=why)
-    found = quarantined(connection, patient, override.at_ns, [signal], start_ns, end_ns)
+    bounds_ns = (_edge_ns(connection, patient, signal, edge) for edge in (start_ns, end_ns))
+    found = quarantined(connection, patient, override.at_ns, [signal], *bounds_ns)
     held = [one for one in found if one.override is None]
     if not held:
-        raise InputError(f"no {signal} of {patient} is quarantined then: list the quarantine again")
+        raise InputError(f"no {signal[:40]} of {patient[:80]} is quarantined then: list it again")
     if not manipulated and any(one.verdict is Verdict.MANIPULATED for one in held):
         raise InputError(
             f"some of that {signal} was found to be manipulated: choose a range without it, or "
-            "confirm that manipulated data is to be released"
+            "confirm that manipulated data is to be released (--manipulated)"
         )
     names = "patient", "signal", "verdict", "start_ns", "end_ns"
     rows = [{name: getattr(one, name) for name in names} | override._asdict() for one in held]
     append(connection, releases, rows)
     dispatch.look_again(connection, patient, signal, held[-1].start_ns, held[0].end_ns)
+    times = {"start": format_time(held[-1].start_ns), "end": format_time(held[0].end_ns)}
+    details = {"signal": signal, **times, "verdicts": sorted({one.verdict for one in held})}
+    actions.record(connection, override.by, "release", patient, override.at_ns, **details, why=why)
     return [one._replace(override=override) for one in held]
 
 
 def patients(connection: Connection) -> Sequence[str]:
     patient = schema.streams.c.patient
     return connection.scalars(select(patient).distinct().order_by(patient)).all()
+
+
+def _edge_ns(connection: Connection, patient: str, signal: str, time_ns: int) -> int:
+    """Times are shown rounded up to the millisecond, so one just after an edge means that edge."""
+    near = stretches(connection, patient, signal, time_ns - MILLISECOND, time_ns + 1)
+    first_ns, _ = _extents(connection, patient, [signal]).get(signal, (NEVER, NEVER))
+    edges_ns = [one.start_ns for one in near[1:]] + [first_ns, time_ns]
+    return min(edge_ns for edge_ns in edges_ns if edge_ns > time_ns - MILLISECOND)
 
 
 def _extents(

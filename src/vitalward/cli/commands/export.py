@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from time import time_ns
 from typing import IO, TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -25,10 +26,10 @@ def export(
     patient: str,
     signal: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="CSV holds one signal. EDF holds any, by default all."),
+        typer.Option(metavar="NAME", help="CSV holds one signal. The others hold all by default."),
     ] = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
-    output: Annotated[Literal["csv", "edf"], typer.Option("--format")] = "csv",
+    output: Annotated[Literal["csv", "edf", "fhir"], typer.Option("--format")] = "csv",
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", metavar="FILE", help="[default: standard output]"),
@@ -41,7 +42,7 @@ def export(
     ] = False,
     config: Config = None,
 ) -> None:
-    """Write what is stored of a patient. The daemon may be running."""
+    """Write what is stored of a patient, or as FHIR what is vetted. The daemon may be running."""
     from vitalward.settings.files import load_catalogue
     from vitalward.signals.catalogue import DERIVED, Signal
     from vitalward.signals.recordings.edf_writer import write_edf
@@ -55,6 +56,9 @@ def export(
         if set_aside:
             with _opened(out, "w") as file:
                 _write_aside(connection, patient, signal, file)
+            return
+        if output == "fhir":
+            _write_fhir(connection, patient, signal, bounds_ns, out, config)
             return
         record = Record(connection, patient)
         signals = signal or sorted(record.extents_ns.keys() - DERIVED.keys())
@@ -71,10 +75,10 @@ def export(
 
 
 @contextmanager
-def _opened(path: Path | None, mode: str) -> Iterator[Any]:
+def _opened(path: Path | None, mode: str, *, is_text: bool = False) -> Iterator[Any]:
     """A new file is for its owner alone, like the store."""
     if path is None:
-        if mode == "wb" and sys.stdout.isatty():
+        if mode == "wb" and not is_text and sys.stdout.isatty():
             raise InputError("this format is not text: give --out FILE, or redirect the output")
         yield sys.stdout if mode == "w" else sys.stdout.buffer
         return
@@ -85,6 +89,44 @@ def _opened(path: Path | None, mode: str) -> Iterator[Any]:
         raise InputError(
             f"{path}: {error.strerror}; give --out a file that can be written"
         ) from None
+
+
+def _write_fhir(
+    connection: "Connection",
+    patient: str,
+    signals: list[str] | None,
+    bounds_ns: tuple[int, int],
+    out: Path | None,
+    config: Path | None,
+) -> None:
+    from vitalward.reports.fhir import bundle
+    from vitalward.settings.fhir import Fhir
+    from vitalward.settings.files import load_settings
+    from vitalward.signals.catalogue import BUILT_IN, DERIVED
+    from vitalward.store import log, parcels
+    from vitalward.store.record import Record
+
+    settings, catalogue = Fhir(), BUILT_IN
+    if config:
+        whole, policy = load_settings(config)
+        settings, catalogue = whole.fhir or settings, policy.catalogue
+    tail = log.tail(connection, patient)
+    measured = sorted(Record(connection, patient, tail).extents_ns.keys() - DERIVED.keys())
+    counts = dict.fromkeys(signals or measured, 0)
+    if unknown := [name for name in counts if name not in measured]:
+        raise InputError(f"{patient} has no measured {unknown[0][:40]}: use {', '.join(measured)}")
+
+    def counted() -> Iterator[parcels.Parcel]:
+        for name in counts:
+            for one in parcels.releasable(connection, patient, name, bounds_ns, time_ns(), tail):
+                counts[name] += one.size
+                yield one
+
+    with _opened(out, "wb", is_text=True) as file:
+        file.writelines(bundle(patient, counted(), settings, catalogue))
+    written = ", ".join(f"{count:,} of {name}" for name, count in counts.items())
+    rest = "Any others have yet to settle, or are in `vitalward quarantine list`."
+    typer.echo(f"Samples written: {written}. {rest}", err=True)
 
 
 def _write_aside(
@@ -98,5 +140,5 @@ def _write_aside(
     rows.writerow(("time", "why", "value", "signal"))
     for why, frame in aside.kept(connection, patient):
         if not signals or frame.signal in signals:
-            for time_ns, value in zip(frame.times_ns, value_texts(frame.values), strict=True):
-                rows.writerow((format_time(time_ns), why, value, frame.signal))
+            for at_ns, value in zip(frame.times_ns, value_texts(frame.values), strict=True):
+                rows.writerow((format_time(at_ns), why, value, frame.signal))

@@ -1,14 +1,20 @@
 """The vetted record in the daemon: `daemon.release`.
 
 `settling` stores how far verdicts are final, `courier` carries what may leave to a FHIR server,
-and `server` speaks to it. store/release.py decides what may leave.
+`server` speaks to it, and `warnings` tell the operator. store/release.py decides what may leave.
 """
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from vitalward.daemon.release import warnings
+from vitalward.daemon.release.courier import Courier
+from vitalward.daemon.release.server import Server
+from vitalward.daemon.release.settling import Settling
 from vitalward.daemon.release.status import Status
+from vitalward.settings.fhir import Fhir
 from vitalward.signals.times import FOREVER, NEVER
 from vitalward.store import release
 from vitalward.store.release import Stretch
@@ -22,7 +28,10 @@ __all__ = ["Release", "Status"]
 class Release:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon = daemon
-        self._status = Status()
+        self._settings = daemon.settings.fhir or Fhir()
+        url = self._settings.url
+        self._server = Server(url, self._settings) if url else None
+        self._status = Status(url)
 
     async def quarantine(
         self,
@@ -65,4 +74,14 @@ class Release:
         return self._status.as_json()
 
     async def run(self) -> None:
-        pass
+        ward, storage, metrics = self._daemon.ward, self._daemon.storage, self._daemon.metrics
+        assert ward
+        async with asyncio.TaskGroup() as tasks:
+            settling = Settling(ward, storage)
+            tasks.create_task(settling.run())
+            tasks.create_task(warnings.warn(ward, self._status))
+            if self._server:
+                warnings.measure(metrics, self._status)
+                await settling.caught_up.wait()
+                parts = self._settings, self._server, ward, storage, metrics, self._status
+                tasks.create_task(Courier(*parts).run())
