@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vitalward.daemon.service import Daemon
+from vitalward.models.glucose.sticks import TRAIL_NS
 from vitalward.sensor import Sensor, parse_url, play
 from vitalward.signals.times import HOUR, MINUTE, SECOND
 from vitalward.simulator import Attack, Event, VirtualPatient
@@ -14,7 +15,8 @@ from vitalward.store import accounts
 
 # Each bed first sends this much of the past at once, so that its heart is already enrolled.
 HEAD_START_NS = 150 * SECOND
-GLUCOSE_HISTORY_NS = 12 * HOUR
+# The glucose model looks every few minutes from the first reading. This puts a look at 45 s.
+GLUCOSE_HISTORY_NS = 12 * HOUR + 30 * SECOND
 GLUCOSE_EVERY_NS = 15 * SECOND
 
 
@@ -33,8 +35,8 @@ BEDS = {
     "bed-3": Bed("tachycardia after 30 s", [Event("tachycardia", 30 * SECOND)]),
     "bed-4": Bed("another person's ECG after 25 s", attack=Attack("ecg-other", 25 * SECOND)),
     "bed-5": Bed(
-        "a forged sensor hides a low, until a finger stick after 45 s",
-        [Event("low", -5 * MINUTE), Event("finger-stick", 45 * SECOND)],
+        "a forged sensor hides a low, and after 45 s has failed to follow a finger stick",
+        [Event("low", -20 * MINUTE), Event("finger-stick", -TRAIL_NS)],
         Attack("glucose-hide-low", -HOUR),
     ),
     "bed-6": Bed("a lead comes off after 70 s", [Event("lead-off", 70 * SECOND)]),

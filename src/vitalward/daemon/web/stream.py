@@ -36,7 +36,7 @@ MOST_WATCHED = 48
 # A viewer who is this far behind is dropped. They get the whole ward anew when they return.
 MOST_BEHIND_S = 5.0
 # A sweep is sent only samples this new, so a backlog costs it nothing.
-LIVE_NS = 12 * SECOND
+LIVE_NS = 15 * SECOND
 LOGIN_ENDED = 4401
 _PATIENTS_AT_ONCE = 20
 
@@ -51,7 +51,6 @@ class _Viewer:
     def __init__(self, request: web.Request, socket: web.WebSocketResponse) -> None:
         self.login_hash = hash_secret(request[LOGIN].secret)
         self.watched: frozenset[Key] = frozenset()
-        self.asked: frozenset[Key] = frozenset()
         self.has_ward = False
         self._request, self._socket = request, socket
         self._waiting: deque[tuple[float, bytes]] = deque()
@@ -108,6 +107,9 @@ class Stream:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ticked.wait(), MOST_BEHIND_S)
 
+    def rewatch(self) -> None:
+        self._watched = frozenset().union(*(viewer.watched for viewer in self.viewers))
+
     async def close(self, _: web.Application) -> None:
         for viewer in self.viewers:
             viewer.close(WSCloseCode.GOING_AWAY)
@@ -121,7 +123,6 @@ class Stream:
                 if self.viewers:
                     self._tick(is_second=tick % TICKS_PER_S == 0)
                 else:
-                    self._watched = frozenset()
                     self._frames.clear()
                     self._refresh_handled()
                 self._ticked.set()
@@ -194,35 +195,25 @@ class Stream:
             for viewer in newcomers:
                 viewer.send(message)
                 viewer.has_ward = True
-        if board and self._daemon.ward:
-            self._send_frames(self._daemon.ward, now_ns)
+        self._send_frames(now_ns)
 
     def _ward_message(self, now_ns: int, changes: dict[str, Json], *, is_full: bool) -> bytes:
         state = {"time": format_time(now_ns), "problem": self._daemon.problem, "full": is_full}
         return msgspec.json.encode({"type": "ward", **state, "changes": changes})
 
-    def _send_frames(self, ward: "Ward", now_ns: int) -> None:
-        """A waveform that a viewer has just asked for begins with its last few seconds."""
-
-        def encode(key: Key, frames: Sequence[Frame]) -> list[Raw]:
-            names = {"patient": key[0], "signal": key[1]}
-            own = (frame for frame in frames if frame.signal == key[1])
-            recent = (f for f in clip(own, now_ns - LIVE_NS, FOREVER) if isinstance(f, Waveform))
-            return [Raw(msgspec.json.encode(names | piece(frame))) for frame in recent]
-
-        new = {key: encode(key, frames) for key, frames in self._frames.items()}
+    def _send_frames(self, now_ns: int) -> None:
+        encoded = {
+            key: [
+                Raw(msgspec.json.encode({"patient": key[0], "signal": key[1]} | piece(frame)))
+                for frame in clip(frames, now_ns - LIVE_NS, FOREVER)
+                if isinstance(frame, Waveform)
+            ]
+            for key, frames in self._frames.items()
+        }
         self._frames.clear()
-        has_asked = False
-        for viewer in self.viewers:
-            frames = [raw for key in viewer.watched.intersection(new) for raw in new[key]]
-            # One viewer a tick, so that many pages opening at once do not hold up the loop.
-            if viewer.asked != viewer.watched and not has_asked:
-                for key in viewer.asked - viewer.watched:
-                    frames += encode(key, ward.journal.tail(key[0]))
-                viewer.watched, has_asked = viewer.asked, True
-                self._watched = frozenset().union(*(other.watched for other in self.viewers))
-            if frames:
-                viewer.send(msgspec.json.encode({"type": "frames", "frames": frames}))
+        for viewer in self.viewers if encoded else ():
+            if own := [raw for key in viewer.watched.intersection(encoded) for raw in encoded[key]]:
+                viewer.send(msgspec.json.encode({"type": "frames", "frames": own}))
 
     def _drop_logged_out(self) -> None:
         with self._daemon.storage.database.read() as connection:
@@ -253,11 +244,13 @@ async def watch(request: web.Request) -> web.WebSocketResponse:
                 break
             try:
                 with blaming():
-                    viewer.asked = msgspec.json.decode(message.data, type=_Watch).watch
+                    viewer.watched = msgspec.json.decode(message.data, type=_Watch).watch
+                stream.rewatch()
             except Refused as refusal:
                 error = {"type": "error", "error": str(refusal), "field": refusal.field}
                 viewer.send(msgspec.json.encode(error))
     finally:
         stream.viewers.remove(viewer)
+        stream.rewatch()
         writer.cancel()
     return socket

@@ -8,7 +8,6 @@ from vitalward.daemon.web.calls import DAEMON, answer, ward_of
 from vitalward.daemon.web.stream import STREAM
 from vitalward.reports.explanation import Words
 from vitalward.signals.times import SECOND
-from vitalward.store import outbox
 
 routes = web.RouteTableDef()
 
@@ -16,15 +15,6 @@ routes = web.RouteTableDef()
 @routes.get("/api/system")
 async def system(request: web.Request) -> web.Response:
     daemon, ward = request.app[DAEMON], ward_of(request)
-    waiting = await daemon.storage.read(outbox.waiting)
-    channels = [
-        {
-            "name": c.name,
-            "waiting": waiting.get(c.name, 0),
-            "error": daemon.delivery.errors.get(c.name),
-        }
-        for c in daemon.delivery.channels
-    ]
     return answer(
         {
             "version": version("vitalward"),
@@ -32,7 +22,7 @@ async def system(request: web.Request) -> web.Response:
             "patients": len(ward.pipeline.patients),
             "streams": len(request.app[STREAM].viewers),
             "disk_free_bytes": daemon.storage.free_bytes(),
-            "channels": channels,
+            "channels": await daemon.delivery.status(),
             "health_record": daemon.release.status(),
         }
     )

@@ -33,7 +33,8 @@ function glucoseFigures(signal, evidence) {
     caption = `The readings have stayed at ${amount(evidence.value, "mg/dL")} since ${moment(evidence.frozen_since)}.`;
   } else if (evidence.check === "finger stick") {
     lines.push({ name: "Finger stick", points: [[ms(evidence.stick_time), evidence.stick * scaleOf("mg/dL")]], colour: signalColour("glucose_reference"), mark: "diamond" });
-    caption = `A finger stick read ${amount(evidence.stick, "mg/dL")} at ${moment(evidence.stick_time)}. The sensor read ${amount(evidence.observed.at(-1), "mg/dL")}.`;
+    const then = evidence.observed[times.findIndex((time) => time >= ms(evidence.stick_time))];
+    caption = `A finger stick read ${amount(evidence.stick, "mg/dL")} at ${moment(evidence.stick_time)}. The sensor then read ${amount(then, "mg/dL")}.`;
   }
   return [figure(`${capital(evidence.check)}, in ${shownUnit("mg/dL")}`, caption, lines, { isTimed: true })];
 }

@@ -43,6 +43,7 @@ export function number(value, unit) {
 }
 
 export function amount(value, unit) {
+  if (unit === "s" && value >= 120 && value % 60 === 0) return value % 3_600 ? `${value / 60} min` : `${value / 3_600} h`;
   return typeof value === "number" ? `${number(value, unit)} ${shownUnit(unit)}`.replace(" /", "/").trim() : number(value);
 }
 

@@ -94,6 +94,11 @@ function drawLimits(pen, limits, plot, y, unit) {
   }
 }
 
+/** Between points far apart, a line would suggest values that were never measured. */
+function spacing({ pieces: [first] }) {
+  return first?.low.length > 1 ? first.timeAt(1) - first.timeAt(0) : RATE_HOLD;
+}
+
 export function drawTrace(pen, trace, plot) {
   const span = plot.end - plot.start;
   pen.save();
@@ -104,13 +109,14 @@ export function drawTrace(pen, trace, plot) {
     pen.globalAlpha = 0.75;
     drawEnvelope(pen, trace, plot);
   } else if (trace.form === "waveform") drawLine(pen, trace, plot);
+  else if (trace.form === "derived" && plot.x(spacing(trace)) - plot.x(0) > 100) drawDots(pen, trace, plot, 4, trace.name === "pulse_rate");
   else if (trace.form === "derived") {
     pen.setLineDash(trace.name === "pulse_rate" ? [4, 3] : []);
     drawLine(pen, trace, plot, RATE_HOLD);
   } else {
     const room = plot.x(5 * MINUTE) - plot.x(0);
     if (room < 1) drawLine(pen, trace, plot, trace.hold_s * SECOND);
-    else drawDots(pen, trace, plot, Math.min(Math.max(room / 2, 1.4), 3));
+    else drawDots(pen, trace, plot, Math.min(Math.max(plot.x(spacing(trace)) / 2 - plot.x(0) / 2, 1.2), 3));
   }
   pen.restore();
 }

@@ -13,6 +13,8 @@ const SHORTEST = 2 * SECOND;
 const [LEFT, RIGHT, FLAGS, AXIS] = [40, 8, 20, 22];
 // The overview is about this many times as wide as the detail.
 const CONTEXT = 12;
+// The share of a live chart that lies after now.
+const AHEAD = 0.03;
 const NOTHING = { signals: {}, verdicts: {}, alerts: [] };
 
 /**
@@ -28,6 +30,7 @@ export class Timeline {
   #isOutdated = false;
   #loadedAt = 0;
   #frame = 0;
+  #isInSight = false;
 
   constructor({ source, signals, span, end = null, marks = [], parameters = {} }) {
     Object.assign(this, { source, signals, span, end, marks, parameters, panels: panelsFor(signals) });
@@ -59,23 +62,30 @@ export class Timeline {
   }
 
   get range() {
-    const end = this.end ?? this.source.now() + this.span * 0.03;
+    const end = this.end ?? this.source.now() + this.span * AHEAD;
     return [end - this.span, end];
   }
 
   show(end, span) {
     const [first, last] = this.source.extent();
     this.span = Math.min(Math.max(span, SHORTEST), this.longest);
-    if (this.source.now) this.end = end === null || end >= last + this.span * 0.03 ? null : Math.max(end, Math.min(first + this.span / 10, last));
+    if (this.source.now) this.end = end && Math.min(Math.max(end, Math.min(first + this.span / 10, last)), last + this.span / 2);
     else this.end = Math.min(Math.max(end, first + this.span), last);
     this.draw();
     this.#load();
   }
 
-  /** Call often. A chart of the present loads again each time that it has moved a little. */
+  /** Call often. While it can be seen, a chart of the present loads again as time passes. */
   tick() {
-    const isCurrent = this.range[1] > this.#loadedAt - MINUTE;
-    if (isCurrent && this.source.now() - this.#loadedAt > Math.max(this.span / 1_000, 2 * SECOND)) this.#load();
+    const isCurrent = this.error || this.range[1] > this.#loadedAt - MINUTE;
+    const isDue = this.source.now() - this.#loadedAt > Math.min(Math.max(this.span * AHEAD, 2 * SECOND), Math.max(this.span / 1_000, MINUTE / 2));
+    if (isCurrent && isDue && this.#isInSight && !document.hidden) this.#load();
+  }
+
+  /** Dragging past the present follows it again. */
+  #pan(time) {
+    const end = this.range[1] + time;
+    this.show(time > 0 && end >= this.source.now?.() + this.span * AHEAD ? null : end, this.span);
   }
 
   draw() {
@@ -92,7 +102,7 @@ export class Timeline {
     const pixel = (canvas, span) => span / (canvas.clientWidth - LEFT - RIGHT);
     const contextPixel = () => pixel(this.overview, this.#context.end - this.#context.start);
     followGestures(this.canvas, {
-      pan: (pixels) => this.show(this.range[1] - pixels * pixel(this.canvas, this.span), this.span),
+      pan: (pixels) => this.#pan(-pixels * pixel(this.canvas, this.span)),
       zoom: (factor, x) => this.#zoom(factor, x),
       point: (x) => {
         this.#pointer = x;
@@ -104,10 +114,11 @@ export class Timeline {
         const time = this.#context.start + (x - LEFT) * contextPixel();
         if (time < this.range[0] || time > this.range[1]) this.show(time + this.span / 2, this.span);
       },
-      pan: (pixels) => this.show(this.range[1] + pixels * contextPixel(), this.span),
+      pan: (pixels) => this.#pan(pixels * contextPixel()),
       zoom: (factor) => this.#zoom(factor),
     });
     onResize(this.canvas, () => this.show(this.end, this.span));
+    new IntersectionObserver((entries) => (this.#isInSight = entries.at(-1).isIntersecting)).observe(this.canvas);
   }
 
   /** About a point of the chart, or else about now, the last mark in view or the middle. */
@@ -137,7 +148,7 @@ export class Timeline {
         this.draw();
         if (!this.#isOutdated) await this.#loadContext();
       } catch (error) {
-        [this.error, this.#loadedAt] = [error.message, 0];
+        this.error = error.message;
       }
       this.draw();
     }
@@ -161,7 +172,7 @@ export class Timeline {
     const { pen, width, height } = surface(this.canvas);
     const [start, end] = this.range;
     const [x, bottom] = [linear(start, end, LEFT, width - RIGHT), height - AXIS];
-    for (const [time, text] of timeTicks(start, end, (width - LEFT) / (this.span < 10 * MINUTE ? 72 : 56))) {
+    for (const [time, text] of timeTicks(start, end, (width - LEFT) / (this.span < 20 * MINUTE ? 76 : 60))) {
       rule(pen, x(time), FLAGS, x(time), bottom, colour("grid"));
       if (x(time) < width - 28) label(pen, text, x(time), bottom + 13, "center");
     }
@@ -171,10 +182,11 @@ export class Timeline {
       drawPanel(pen, panel, { start, end, known, x, left: LEFT, right: width - RIGHT, top, bottom: (top += panel.height) }, this.#data, this.parameters);
     }
     const taken = [];
-    const flag = (text, at, fill, align = "center") => {
+    const flag = (text, at, fill) => {
       const size = pen.measureText(text).width;
-      const left = Math.min(Math.max(at - size * { right: 1, center: 0.5, left: 0 }[align], 0), width - size);
-      if (taken.some(([from, to]) => left < to + 6 && from < left + size + 6)) return;
+      const places = [at - size / 2, at - size + 4, at - size - 20].map((left) => Math.min(Math.max(left, 0), width - size));
+      const left = places.find((own) => !taken.some(([from, to]) => own < to + 6 && from < own + size + 6));
+      if (left === undefined) return;
       taken.push([left, left + size]);
       label(pen, text, left, 8, "left", fill);
     };
@@ -183,7 +195,7 @@ export class Timeline {
       rule(pen, x(time), FLAGS - 4, x(time), bottom, colour("text"), [3, 4]);
       flag(text, x(time), colour("text"));
     }
-    for (const alert of this.#alertsIn(start, end, this.#data)) {
+    for (const alert of this.#alertsIn(start, end, this.#data).filter((own) => !marks.some(([time]) => time === ms(own.raised)))) {
       pen.fillStyle = colour(`${alert.priority}-text`);
       pen.fillRect(x(ms(alert.raised)) - 1, FLAGS - 4, 2, 7);
       flag(`${MARKS[alert.priority]}${this.span <= DAY ? ` ${alertName(alert)}` : ""}`, x(ms(alert.raised)), pen.fillStyle);
@@ -193,7 +205,8 @@ export class Timeline {
 
   /** Worst first, so that those get the room for a label. */
   #alertsIn(start, end, data) {
-    const inside = data.alerts.filter((alert) => start <= ms(alert.raised) && ms(alert.raised) <= end);
+    const isOwn = (alert) => alert.signals.some((name) => this.signals.includes(name));
+    const inside = data.alerts.filter((alert) => isOwn(alert) && start <= ms(alert.raised) && ms(alert.raised) <= end);
     return inside.sort((a, b) => MARKS[b.priority].length - MARKS[a.priority].length);
   }
 

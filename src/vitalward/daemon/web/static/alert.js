@@ -11,8 +11,9 @@ import { attempt, form, noteField } from "./forms.js";
 import { acknowledge, snooze } from "./handling.js";
 import { canAct, now, on, patientOf, SYSTEM } from "./live.js";
 import { chartOf, snoozeLine } from "./patient.js";
-import { loaded, quarantine, reviewOn } from "./sections.js";
+import { loaded, quarantine } from "./sections.js";
 import { nameOf, statusOf } from "./standing.js";
+import { readingsOf, vital } from "./vitals.js";
 
 const FAMILIES = [[...GLUCOSE_SIGNALS, ...THERAPY_SIGNALS], ["ecg", "ecg_2", "ppg", "abp", ...RATE_SIGNALS]];
 const QUARANTINE_AROUND = 6 * HOUR;
@@ -63,17 +64,20 @@ export function alertView(id, signal) {
     Object.assign(timeline.parameters, alert.evidence.parameters);
     const times = { start: iso(ms(alert.raised) - QUARANTINE_AROUND), end: iso(Math.min(ms(alert.raised) + QUARANTINE_AROUND, now() + HOUR)) };
     const ranges = alert.signals.map((name) => ({ signal: name, ...times, limit: 20 }));
-    fill(held, card("Quarantined data around this alert", quarantine(alert.patient, ranges, reviewOn(timeline), signal)));
+    fill(held, card("Quarantined data around this alert", quarantine(alert.patient, ranges, () => timeline, signal)));
     return signals.length > 0 && card("Signals", timeline.node);
   }
 
   const watcher = loaded(() => get(`alerts/${id}`), show, signal, 30_000);
+  const numbers = el(".numbers.inline", { "aria-label": "The patient now" });
   on("ward", () => {
     if (!shown) return;
+    const readings = readingsOf(patientOf(shown.patient));
+    refill(numbers, readings, () => readings.length > 0 && [el("span.quiet", "Now"), readings.map(vital)]);
     const { alerts, snoozes } = patientOf(shown.patient);
     if (handled === (handled = JSON.stringify([alerts.find((alert) => alert.id === id), snoozes]))) return;
     showHandling();
     watcher.reload();
   }, signal);
-  return el(".stack", heading, watcher, el("section.card.summary", summary, handling), chart, reasons, held);
+  return el(".stack", el(".toolbar", heading, numbers), watcher, el("section.card.summary", summary, handling), chart, reasons, held);
 }

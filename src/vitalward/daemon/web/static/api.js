@@ -1,5 +1,6 @@
 // Calls to the JSON API. A 401 fires "logged-out".
 
+import { DAY } from "../shared/format.js";
 import { prepare } from "../shared/traces.js";
 
 const PATIENCE_MS = 15_000;
@@ -30,7 +31,9 @@ export function chartSource(patient, first, now) {
     extent: () => [first, now()],
     async load(names, start, end, points) {
       const range = { start: iso(start), end: iso(end) };
-      const one = (name) => get(`patients/${patient}/signals/${name}`, { ...range, points: Math.min(Math.max(points, 10), 4_000) });
+      // A basal rate that was set before the range still holds in it.
+      const rangeOf = (name) => (name === "basal" ? { ...range, start: iso(start - DAY) } : range);
+      const one = (name) => get(`patients/${patient}/signals/${name}`, { ...rangeOf(name), points: Math.min(Math.max(points, 10), 4_000) });
       const [{ alerts }, ...traces] = await Promise.all([get("alerts", { patient, ...range, limit: 200 }), ...names.map(one)]);
       const byName = (part) => Object.fromEntries(traces.map((trace, i) => [names[i], part(trace)]));
       return {

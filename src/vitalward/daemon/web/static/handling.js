@@ -48,14 +48,14 @@ export function reenrol(patient) {
   ask(`Learn ${patient} again`, [el("p", effect), field("Model", model)], "Learn again", (values) => api("POST", `patients/${patient}/reenrol`, values));
 }
 
-export const limitName = (name) => capital(name.replaceAll("_", " "));
+export const limitName = (name, unit = "") => capital(`${unit.startsWith("mg/dL") && !name.includes("glucose") ? "glucose " : ""}${name.replaceAll("_", " ")}`);
 
 /** Only the fields that were edited are sent, so a limit never drifts by being shown in mmol/L. */
 export function editLimits(patient, limits, onSaved) {
   const inputs = limits.map((limit) =>
     el("input", { name: limit.name, inputmode: "decimal", autocomplete: "off", value: limit.source === "clinician" && number(limit.value, limit.unit), placeholder: number(limit.default, limit.unit) }),
   );
-  const rows = limits.map((limit, i) => el("label.limit", { title: limit.rules.map(ruleName).join(", ") }, el("span", limitName(limit.name)), inputs[i], el("span.quiet", shownUnit(limit.unit))));
+  const rows = limits.map((limit, i) => el("label.limit", { title: limit.rules.map(ruleName).join(", ") }, el("span", limitName(limit.name, limit.unit)), inputs[i], el("span.quiet", shownUnit(limit.unit))));
   const units = limits.map((limit) => shownUnit(limit.unit));
   ask(`Limits for ${patient}`, [el("p.quiet", "An empty field uses the usual limit, shown in grey."), el(".limits", rows)], "Save", async () => {
     const typed = (input, i) => (input.value.trim() ? `${input.value.trim().replace(/^(\d+),(\d\d?)$/, "$1.$2")} ${units[i]}` : null);
@@ -65,5 +65,5 @@ export function editLimits(patient, limits, onSaved) {
   });
 }
 
-export const limitFacts = (limits) => limits.map((limit) => [limitName(limit.name), [amount(limit.value, limit.unit), limit.source !== "rules" && el("b.own", " own")]]);
+export const limitFacts = (limits) => limits.map((limit) => [limitName(limit.name, limit.unit), [amount(limit.value, limit.unit), limit.source !== "rules" && el("b.own", " own")]]);
 export const parametersOf = (limits) => Object.fromEntries(limits.map((limit) => [limit.name, limit.value]));

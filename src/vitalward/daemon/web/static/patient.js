@@ -2,18 +2,22 @@
 
 import { verdictBadge } from "../shared/badges.js";
 import { card, el, facts, refill, table } from "../shared/dom.js";
-import { capital, HOUR, MINUTE, minutes, moment, ms, ruleName, signalName } from "../shared/format.js";
+import { capital, HOUR, MINUTE, minutes, moment, ms, ruleName, SECOND, signalName } from "../shared/format.js";
+import { GLUCOSE_SIGNALS, THERAPY_SIGNALS } from "../shared/panels.js";
 import { Timeline } from "../shared/timeline.js";
-import { chartSource, get } from "./api.js";
+import { prepare } from "../shared/traces.js";
+import { chartSource, get, iso } from "./api.js";
 import { attempt } from "./forms.js";
 import { discharge, editLimits, limitFacts, parametersOf, pause, reenrol, resume, unsnooze } from "./handling.js";
 import { canAct, now, on, patientOf, watch } from "./live.js";
-import { actionTable, loaded, quarantine, reviewOn } from "./sections.js";
+import { actionTable, loaded, quarantine } from "./sections.js";
 import { alertList, careBadge, currentTrust, trustBadges, worstFirst } from "./standing.js";
 import { animate, Sweep } from "./sweep.js";
-import { reading, vital } from "./vitals.js";
+import { readingsOf, vital } from "./vitals.js";
 
 const SWEPT = ["ecg", "ecg_2", "ppg", "abp"];
+const isDiabetic = (name) => [...GLUCOSE_SIGNALS, ...THERAPY_SIGNALS].includes(name);
+const CHARTS = [["Glucose, insulin and carbs", 3 * HOUR, isDiabetic], ["Heart and other signals", 10 * MINUTE, (name) => !isDiabetic(name)]];
 const MOST_LISTED = 5;
 
 /** A chart of some of a patient's signals, from their details. It keeps itself up to date. */
@@ -28,12 +32,12 @@ export function patientView(id, signal) {
   const [heading, alerts, numbers, waves] = [el(".heading"), el(".stack"), el(".numbers"), el(".waves")];
   const [history, held, trust, limits] = [el(".stack"), el(".stack"), el(".stack"), el(".stack")];
   const sweeps = new Map();
-  let timeline = null;
+  const timelines = new Map();
 
   function update() {
     const patient = patientOf(id);
     const { care, snoozes } = patient;
-    const readings = ["glucose", "heart_rate", "pulse_rate", "spo2"].map((key) => reading(patient, key)).filter(Boolean);
+    const readings = readingsOf(patient);
     refill(numbers, readings, () => readings.map(vital));
     refill(heading, [care, currentTrust(patient)], () => [el("h1", id), careBadge(care), el(".trust", trustBadges(patient)), canAct() && careButtons(id, care)]);
     refill(alerts, [patient.alerts, snoozes, care], () => [
@@ -51,16 +55,20 @@ export function patientView(id, signal) {
   function show(details) {
     const names = Object.keys(details.signals);
     refill(waves, names, () => {
-      for (const name of SWEPT.filter((name) => names.includes(name) && !sweeps.has(name))) sweeps.set(name, new Sweep(name, { hasScale: true }));
+      for (const name of SWEPT.filter((name) => names.includes(name) && !sweeps.has(name))) sweeps.set(name, sweepOf(id, name));
       watch([...sweeps.keys()].map((name) => [id, name]));
       return [...sweeps].map(([name, sweep]) => el(`.wave.${name}`, el("span.label", signalName(name)), sweep.node));
     });
-    refill(history, names, () => {
-      timeline = chartOf(details, names, { span: names.includes("glucose") ? 3 * HOUR : 10 * MINUTE }, signal);
-      return timeline.node;
-    });
-    timeline.parameters = parametersOf(details.limits);
-    timeline.draw();
+    refill(history, names, () =>
+      CHARTS.map(([title, span, takes]) => {
+        const own = names.filter(takes);
+        if (!own.length) return null;
+        const old = timelines.get(title);
+        if (old?.signals.length !== own.length) timelines.set(title, chartOf(details, own, { span: old?.span ?? span, end: old?.end }, signal));
+        return card(title, timelines.get(title).node);
+      }),
+    );
+    for (const timeline of timelines.values()) Object.assign(timeline, { parameters: parametersOf(details.limits) }).draw();
     const verdicts = Object.fromEntries(currentTrust(details));
     refill(trust, [verdicts, details.enrolment], () => [
       table(["Signal", "Verdict now", "Personal model"], Object.entries(details.enrolment).map(([name, own]) => [signalName(name), verdicts[name] ? verdictBadge(verdicts[name]) : "No data", enrolmentOf(own)]), "No model checks this patient's signals."),
@@ -84,19 +92,26 @@ export function patientView(id, signal) {
   on("frames", (frames) => frames.forEach((frame) => frame.patient === id && sweeps.get(frame.signal)?.add(frame)), signal);
   animate(() => sweeps.values(), 30, signal);
   update();
-  const listQuarantine = () => refill(held, 0, () => quarantine(id, [{}], (...range) => reviewOn(timeline)(...range), signal));
+  const listQuarantine = () => refill(held, 0, () => quarantine(id, [{}], (name) => [...timelines.values()].find((own) => own.signals.includes(name)), signal));
   return el(
     ".stack",
     heading,
     watcher,
     alerts,
     el("section.card.monitor", { "aria-label": "Live" }, waves, numbers),
-    card("History", history),
+    history,
     el(".columns", card("Trust", trust), card("Limits", limits)),
     el("details.card", { ontoggle: listQuarantine }, el("summary", "Quarantined data"), held),
     card("Recent alerts", past, el("a", { href: `#/alerts?patient=${id}` }, "All alerts of this patient")),
     card("Who did what", record),
   );
+}
+
+function sweepOf(id, name) {
+  const sweep = new Sweep(name, { hasScale: true });
+  const recent = get(`patients/${id}/signals/${name}`, { start: iso(now() - 20 * SECOND), points: 4_000 });
+  recent.then(({ pieces }) => sweep.begin(pieces.map(prepare))).catch(() => {}); // it fills by itself
+  return sweep;
 }
 
 export function enrolmentOf({ progress, reason }) {

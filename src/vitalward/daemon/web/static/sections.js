@@ -48,15 +48,15 @@ export function actionTable(actions, { withPatient = false } = {}) {
   return table(["When", ...(withPatient ? ["Patient"] : []), "Who", "What", "Note"], rows, "Nobody has acted yet.");
 }
 
-/** `ranges` are the queries to list, and `review(start, end)` shows a span on the chart. */
-export function quarantine(patient, ranges, review, signal) {
+/** `ranges` are the queries to list, and `chartWith(signal)` gives the chart to review a span on. */
+export function quarantine(patient, ranges, chartWith, signal) {
   const load = async () => (await Promise.all(ranges.map((range) => get(`patients/${patient}/quarantine`, range)))).flatMap((answer) => answer.spans);
   const row = (span) => [
     signalName(span.signal),
     `${moment(span.start)}, for ${duration(ms(span.end) - ms(span.start))}`,
-    [verdictBadge(span.verdict), " ", localised(span.reason)],
+    [verdictBadge(span.verdict), el("div.quiet", capital(localised(span.reason)))],
     span.released && `by ${span.released.by} at ${moment(span.released.at)}: ${span.released.why}`,
-    el(".actions", el("button", { onclick: () => review(ms(span.start), ms(span.end)) }, "Review"), !span.released && canAct() && el("button", { onclick: () => release(span, node.reload) }, "Release")),
+    el(".actions", el("button", { onclick: () => review(span, chartWith(span.signal)) }, "Review"), !span.released && canAct() && el("button", { onclick: () => release(span, node.reload) }, "Release")),
   ];
   const render = (spans) => [
     el("p.quiet", "This data is kept out of the health record until a clinician releases it. A span is listed once its verdict is final, which takes minutes for the heart and hours for glucose."),
@@ -78,9 +78,9 @@ function release({ patient, signal, start, end, verdict }, onReleased) {
   });
 }
 
-/** Put a range on a chart, with some time around it. */
-export const reviewOn = (timeline) => (start, end) => {
-  const span = Math.max((end - start) * 1.5, 10_000);
-  timeline.show((start + end + span) / 2, span);
+function review(span, timeline) {
+  const [start, end] = [ms(span.start), ms(span.end)];
+  const width = Math.max((end - start) * 1.5, 10_000);
+  timeline.show((start + end + width) / 2, width);
   timeline.canvas.focus();
-};
+}

@@ -9,6 +9,7 @@ import { drawLine, prepare, valueRange } from "../shared/traces.js";
 
 // 25 mm a second, on a screen of 96 pixels an inch.
 const PIXELS_PER_MS = 25 / 25.4 * 96 / SECOND;
+const SCALE_WIDTH = 42;
 const KEPT = 30 * SECOND;
 // How far a device's stamp may be from the end of its last frame, and still follow it.
 const JITTER = 300;
@@ -42,6 +43,22 @@ export class Sweep {
     this.node.dataset.newest = frame.start;
   }
 
+  /** Stored pieces from just before it began, so that it does not start empty. */
+  begin(stored) {
+    const first = this.#trace.pieces[0]?.start ?? Infinity;
+    const earlier = stored.filter((piece) => piece.values && piece.end < first);
+    this.#trace.pieces.unshift(...earlier);
+    if (!earlier.length) return;
+    const newest = this.#trace.pieces.at(-1).end;
+    this.#pen ??= newest;
+    this.#rescale(newest);
+  }
+
+  /** Start afresh after a time out of sight, in which no frames were asked for. */
+  wake() {
+    [this.#trace.pieces, this.#range, this.#pen, this.#heardAt] = [[], null, null, performance.now()];
+  }
+
   /** The scale holds still while the signal fits it. A flat ECG is never magnified into beats. */
   #rescale(end) {
     const [low, high] = valueRange([this.#trace], end - 8 * SECOND, end + 1);
@@ -52,7 +69,8 @@ export class Sweep {
   }
 
   draw(time) {
-    const { pen, width, height } = surface(this.node);
+    const { pen, width: whole, height } = surface(this.node);
+    const width = whole - (this.hasScale ? SCALE_WIDTH : 0);
     const elapsed = Math.min(time - this.#drawnAt, SECOND);
     this.#drawnAt = time;
     if (time - this.#heardAt > SILENCE + this.#frameLength) return label(pen, "No live signal", width / 2, height / 2, "center");
@@ -73,8 +91,8 @@ export class Sweep {
     pen.globalAlpha = 1;
     if (this.hasScale && this.signal.startsWith("ecg")) {
       const bar = y(0) - y(1);
-      rule(pen, width - 2, (height - bar) / 2, width - 2, (height + bar) / 2, colour("quiet"));
-      label(pen, "1 mV", width - 7, Math.max((height - bar) / 2, 0) + 7, "right");
+      rule(pen, width + 6, (height - bar) / 2, width + 6, (height + bar) / 2, colour("quiet"));
+      label(pen, "1 mV", whole, height / 2, "right");
     }
   }
 }

@@ -14,7 +14,14 @@ const state = (problem, fine) => (problem ? el("b.problem", icon("warning"), ` $
 
 function overview(system) {
   const record = system.health_record;
-  const rows = system.channels.map((channel) => [channel.name, state(channel.error && `Failing: ${channel.error}`, "Working"), count(channel.waiting, "notice")]);
+  const rows = system.channels.map((channel) => [
+    [channel.name, channel.service !== channel.name && el("span.quiet", ` ${channel.service}`)],
+    [
+      state(channel.failing_since && `Failing since ${moment(channel.failing_since)}: ${channel.last_error}`, channel.last_delivery ? `Last delivered at ${moment(channel.last_delivery)}` : "Nothing sent yet"),
+      channel.dropped > 0 && el("div.problem", `${count(channel.dropped, "notice")} dropped: ${channel.last_error}`),
+    ],
+    count(channel.waiting, "notice"),
+  ]);
   const refusals = record.refused.map((own) => `${count(own.observations, "observation")} of ${own.patient} refused: ${own.reason}`).join("; ");
   const sent = `${count(record.delivered, "observation")} sent${record.last_delivery ? `, the last at ${moment(record.last_delivery)}` : ""}`;
   const waiting = record.waiting_patients ? `${count(record.waiting_patients, "patient")}, for up to ${duration(record.behind_s * SECOND)}` : "nothing";

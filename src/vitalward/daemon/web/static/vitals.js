@@ -15,9 +15,10 @@ const VITALS = {
   spo2: { name: "SpO₂", signal: "spo2", unit: "%" },
 };
 
-/** All that `vital` shows, as plain values, or null if the patient has never had it. */
-export function reading(patient, key) {
-  if (!patient.freshness[key]) return null;
+/** All that `vital` shows, as plain values, for each number that the patient has ever had. */
+export const readingsOf = (patient) => Object.keys(VITALS).filter((key) => patient.freshness[key]).map((key) => reading(patient, key));
+
+function reading(patient, key) {
   const { signal, unit } = VITALS[key];
   const isStale = patient.freshness[key] === "stale";
   const active = worstFirst(patient.alerts.filter((alert) => !alert.resolved && alert.signals.includes(signal)));
@@ -29,7 +30,7 @@ export function reading(patient, key) {
     text: number(patient[key] ?? "?", unit),
     trend: isGlucose && !isStale && patient.glucose_rate != null && TRENDS.find(([least]) => patient.glucose_rate >= least).slice(1),
     alarm: !isStale && active.find((alert) => alert.kind === "physiological")?.priority,
-    note: [isManipulated && "may be false", isStale && "stale", since].filter(Boolean).join(", "),
+    note: [isStale && "stale", since, isManipulated && "may be false"].filter(Boolean).join(", "),
     isStale,
     isManipulated,
   };

@@ -5,7 +5,7 @@ import { count } from "../shared/format.js";
 import { live, on, SYSTEM, watch } from "./live.js";
 import { careBadge, currentTrust, handledBadge, severity, trustBadges, worstFirst } from "./standing.js";
 import { animate, Sweep } from "./sweep.js";
-import { reading, vital } from "./vitals.js";
+import { readingsOf, vital } from "./vitals.js";
 
 const PAGE = 48;
 const MOST_BADGES = 3;
@@ -31,7 +31,7 @@ class Tile {
     const alerts = worstFirst(patient.alerts).filter((alert, i, all) => all.findIndex((other) => other.rule === alert.rule && other.signals[0] === alert.signals[0]) === i);
     const loudest = alerts.find((alert) => alert.sounding);
     this.node.className = `tile ${patient.care.state} ${loudest ? `sounding ${loudest.priority}` : ""}`;
-    const readings = ["glucose", "heart_rate", "pulse_rate", "spo2"].map((key) => reading(patient, key)).filter(Boolean).slice(0, 2);
+    const readings = readingsOf(patient).slice(0, 2);
     refill(this.parts.head, patient.care, () => [el("h2", patient.patient), careBadge(patient.care)]);
     refill(this.parts.vitals, readings, () => readings.map(vital));
     refill(this.parts.foot, [alerts, currentTrust(patient)], () => [
@@ -58,7 +58,11 @@ export function wardView(_, signal) {
   const sweeping = () => [...inSight].filter((id) => tiles.get(id)?.sweep);
   const askForSweeps = () => signal.aborted || watch(sweeping().map((id) => [id, tiles.get(id).sweep.signal]));
   const sight = new IntersectionObserver((entries) => {
-    for (const { target, isIntersecting } of entries) inSight[isIntersecting ? "add" : "delete"](target.dataset.patient);
+    for (const { target, isIntersecting } of entries) {
+      const id = target.dataset.patient;
+      if (isIntersecting && !inSight.has(id)) tiles.get(id)?.sweep?.wake();
+      inSight[isIntersecting ? "add" : "delete"](id);
+    }
     askForSweeps();
   });
   signal.addEventListener("abort", () => sight.disconnect());
