@@ -4,14 +4,15 @@ from typing import Any
 
 from vitalward.kernel import kernel
 from vitalward.models.cardiac import timing
-from vitalward.models.cardiac.events import ABP, ECG_2, PPG
+from vitalward.models.cardiac.events import ABP, ECG, ECG_2, PPG
 from vitalward.models.cardiac.layout import MANIPULATED, Finding
 from vitalward.models.cardiac.liveliness import pasted
 from vitalward.models.cardiac.shape import PROOF_BEATS
 from vitalward.models.cardiac.timing import LEADS, PAIRS
 
 _WITNESS_S = 4  # a pair that was in step this lately vouches for both its signals
-_PARTNER_S = 30
+_PARTNER_S = 30  # a pair that was tested this lately is among the checks that run
+_ODDER = 0.35  # by how much more guilt one of two signals is singled out
 _CONFIRM_S = 40
 _SUDDEN_S = 30
 CLEAN = 0.8  # the share of time covered by clean beats in a signal without noise
@@ -102,10 +103,12 @@ def _share(patient: Any, channel: int, other: int, second: int) -> Finding:
     if theirs == 2:
         return Finding.OUT_OF_STEP
     odder = _guilt(patient, channel) - _guilt(patient, other)
-    if odder > 0.35:
+    if odder > _ODDER:
         return Finding.OUT_OF_STEP
-    if odder < -0.35:
-        return Finding.NONE
+    if odder < -_ODDER:
+        # A pulse also changes shape in a real arrhythmia, which a forged ECG might be hiding.
+        hiding = channel < PPG <= other and lifelessness(patient, other) < 0.5
+        return Finding.DOUBTFUL if hiding else Finding.NONE
     # Two leads come from one sensor, which could forge both. They are doubted, not cleared.
     if mine != theirs:
         return Finding.DOUBTFUL if mine else Finding.OUT_OF_STEP
@@ -125,11 +128,10 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
     if life["copies"] >= min(1.0, suspicion):
         suspicion, finding = max(suspicion, life["copies"]), Finding.COPIES
     another = patient["shapes"][channel]["stranger"]
-    if another > suspicion and not (
-        vouched(patient, channel, second) or accepted(patient, channel)
-    ):
+    alone = not (vouched(patient, channel, second) or accepted(patient, channel))
+    if alone and another > suspicion:
         suspicion, finding = another, Finding.FOREIGN
-    partners, stranger = 0, False
+    partners, unmatched = 0, False
     for p in range(len(PAIRS)):
         a, b = PAIRS[p, 0], PAIRS[p, 1]
         pair, bond = patient["pairs"][p], patient["bonds"][p]
@@ -140,15 +142,16 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
             continue
         if bond["beats"] >= timing.LEARNED_BEATS:
             partners |= 1 << other
+        # A pulse that the first lead is timed against is not held to the second as well.
+        spare = a == ECG_2 and b == channel and partners & 1 << ECG
         if timing.never_agreed(pair, bond):
-            stranger |= _share(patient, channel, other, second) != Finding.NONE
-        elif pair["score"] > suspicion and not (a == ECG_2 and b == channel and partners & 1):
+            unmatched |= _share(patient, channel, other, second) != Finding.NONE
+        elif pair["score"] > suspicion and not spare:
             share = _share(patient, channel, other, second)
             # The second lead is often the poorer, and noise on it can pass for a run of beats. It
             # takes a clean and lasting disagreement with the first to make more of it than doubt.
-            plain = track["finding"] >= MANIPULATED or (
-                track["usable"] > CLEAN and pair["score"] > 1.5
-            )
+            plain = track["usable"] > CLEAN and pair["score"] > 1.5
+            plain |= track["finding"] >= MANIPULATED
             weak = a == ECG_2 or (channel == ECG_2 and not plain)
             if weak and share != Finding.NONE:
                 share = Finding.DOUBTFUL
@@ -156,4 +159,4 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
                 suspicion, finding = min(NEARLY, pair["score"]), share
             elif share in (Finding.OUT_OF_STEP, Finding.ONE_OF_TWO):
                 suspicion, finding = pair["score"], share
-    return suspicion, finding, partners, stranger
+    return suspicion, finding, partners, unmatched

@@ -29,7 +29,8 @@ _PULSE_EDGES_S = np.linspace(-0.16, 0.29, POINTS + 1)
 _ECG_CORE_S, _PULSE_CORE_S = 0.09, 0.12  # half the width of the steep part
 _BEFORE_S, _AFTER_S = 0.28, 0.36  # the edges, with room for the centre to move
 
-BEAT, MARK, BREAK = range(3)  # BREAK is the first mark after a gap
+# A FAINT beat is one that the detector passed over. BREAK is the first mark after a gap.
+BEAT, FAINT, MARK, BREAK = range(4)
 EVENT = np.dtype(
     [
         ("slot", "i4"),
@@ -49,6 +50,10 @@ EVENT = np.dtype(
 _TOP_RATE_HZ = 260  # faster signals are averaged down to at most this
 _RING = 704  # 2.7 s: a second between marks, a beat's width and a detector's delay
 _WAITING = 8
+_PAUSE_NS = 4 * SECOND
+_FAINT_BACK_S = 1.35  # by when the detector has had its say
+_FAINT_APART_S = 0.25
+_MOST_FAINT = 4
 _SLACK_NS = 1_000  # so that rounding cannot move a sample across a whole second
 STATE = np.dtype(
     [
@@ -58,6 +63,7 @@ STATE = np.dtype(
         ("part", "i8"),  # samples in the unfinished cell
         ("waiting", "i8"),
         ("broken", "i8"),
+        ("beat_ns", "i8"),  # the last that the detector found
         ("waiting_ns", "i8", (_WAITING, 2)),  # time and when known
         ("waiting_quality", "f4", (_WAITING,)),
         ("sum", "f4"),
@@ -137,6 +143,34 @@ def _describe(row: Any, event: Any, back: float, cell_hz: float, factor: int, x:
 
 
 @kernel
+def _find_faint(row: Any, cell_hz: float, slopes: Any, found: Any) -> int:
+    """Fill `found` with the (cells back, quality) of one second's steepest waves. Returns how many.
+
+    The detector rightly refuses waves far smaller than the wearer's beats, which may be all that a
+    stopped heart draws. But they may also be another person's ECG.
+    """
+    count, reach = min(row["cells"], _RING), max(1, round(0.008 * cell_hz))
+    ring, newest = row["ring"], row["cells"] - 1
+    count = min(count - 2 * reach, round((_FAINT_BACK_S + 1 + _FAINT_APART_S) * cell_hz))
+    steepest = mean = 0.0
+    for back in range(count):
+        slopes[back] = abs(
+            ring[(newest - back) % _RING] - ring[(newest - back - 2 * reach) % _RING]
+        )
+        steepest, mean = max(steepest, slopes[back]), mean + slopes[back] / count
+    n, apart, first = 0, int(_FAINT_APART_S * cell_hz), int(_FAINT_BACK_S * cell_hz)
+    for back in range(min(count - apart, first + round(cell_hz)) - 1, first - 1, -1):
+        if slopes[back] > 0.6 * steepest and n < _MOST_FAINT:
+            peak = True
+            for other in range(1, apart):
+                peak &= slopes[back - other] < slopes[back] >= slopes[back + other]
+            if peak:
+                found[n, 0], found[n, 1] = back + reach, min(1.0, slopes[back] / mean / 10)
+                n += 1
+    return n
+
+
+@kernel
 def _wait(row: Any, beats: Beats, b: int, slot: int, until_ns: int) -> int:
     """Queue the slot's beats that were known by `until_ns`. Returns the next beat's index."""
     while b < len(beats.slots) and beats.slots[b] <= slot:
@@ -156,7 +190,7 @@ def _wait(row: Any, beats: Beats, b: int, slot: int, until_ns: int) -> int:
 @kernel
 def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: Any) -> int:
     """Fill `events`, which `room_for` made, in order of slot and second. Returns how many."""
-    x = np.empty(_RING)
+    x, faint = np.empty(_RING), np.empty((_MOST_FAINT, 2))
     n = b = 0
     for s in range(len(segments.slots)):
         slot, start_ns, step_ns = segments.slots[s], segments.starts_ns[s], segments.steps_ns[s]
@@ -164,7 +198,7 @@ def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: A
         samples = segments.samples[segments.offsets[s] : segments.offsets[s + 1]]
         factor = math.ceil(segments.rates_hz[s] / _TOP_RATE_HZ)
         if not segments.joined[s] or row["second"] < start_ns // SECOND - 1:
-            row["run_ns"], row["broken"] = start_ns, 1
+            row["run_ns"], row["beat_ns"], row["broken"] = start_ns, start_ns, 1
             row["second"] = max(row["second"], start_ns // SECOND + 1)
             row["cells"] = row["part"] = row["waiting"] = 0
             row["sum"], row["low"], row["high"] = 0, np.inf, -np.inf
@@ -191,7 +225,14 @@ def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: A
                 event["channel"], event["time_ns"] = channel, time_ns
                 event["quality"] = row["waiting_quality"][w]
                 _describe(row, event, back, cell_hz, factor, x)
-                n += 1
+                n, row["beat_ns"] = n + 1, time_ns
+            if channel < PPG and not kept and mark_ns - row["beat_ns"] > _PAUSE_NS:
+                for f in range(_find_faint(row, cell_hz, x, faint)):
+                    event = events[n]
+                    event["channel"], event["kind"], event["quality"] = channel, FAINT, faint[f, 1]
+                    event["time_ns"] = newest_ns - round(faint[f, 0] / cell_hz * SECOND)
+                    _describe(row, event, faint[f, 0], cell_hz, factor, x)
+                    n += 1
             event = events[n]
             event["kind"], event["time_ns"] = BREAK if row["broken"] else MARK, row["run_ns"]
             event["channel"], event["height"] = channel, max(0.0, row["high"] - row["low"])
@@ -210,4 +251,6 @@ def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: A
 def room_for(segments: Segments, beats: Beats) -> NDArray[np.void]:
     """Blank events, as many as `measure` can fill."""
     seconds = float(np.diff(segments.offsets) @ segments.steps_ns) / SECOND
-    return np.zeros(int(seconds) + (_WAITING + 4) * len(segments.slots) + len(beats.slots), EVENT)
+    marks = int(seconds) + 2 * len(segments.slots)
+    room = (1 + _MOST_FAINT) * marks + _WAITING * len(segments.slots) + len(beats.slots)
+    return np.zeros(room, EVENT)

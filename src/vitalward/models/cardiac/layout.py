@@ -13,6 +13,10 @@ from vitalward.signals.times import NEVER, SECOND
 
 # A ruling is never dated further back than this, so older data is settled.
 SETTLE_S = 85
+AWAY_S = 10  # a signal without data for longer than this joins afresh
+PAUSE_S = 7  # one without a clean beat for longer than this is unusable
+USABLE_S = 8  # the time constant of `usable`
+CLEAR = 0.25  # suspicion below this is noise
 
 
 class Finding(IntEnum):
@@ -52,6 +56,8 @@ TRACK = np.dtype(
         ("clear", "i8"),
         ("run_ns", "i8"),  # when its unbroken run began
         ("usable", "f8"),  # the recent share of time covered by clean beats
+        ("interval_s", "f8"),  # the usual one
+        ("upset", "f8"),  # how far recent intervals have been from it, as a share
         ("repeat", "f8"),
         ("suspicion", "f8"),
         ("confirmed_s", "i8"),  # for how long another sensor has kept time with a foreign shape

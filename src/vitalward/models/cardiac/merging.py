@@ -25,7 +25,8 @@ def merge(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     events = raw.view(EVENT)
     # A second fits in 35 bits with its sign.
     keys = (events["slot"].astype(np.int64) << 38) + (events["second"] << 3) + events["channel"]
-    return raw.take(keys.argsort(kind="stable")).view(EVENT)
+    merged: NDArray[np.void] = raw.take(keys.argsort(kind="stable")).view(EVENT)
+    return merged
 
 
 def split(

@@ -55,7 +55,7 @@ _SUSPECT_SCORE = 0.24  # a new shape is this much evidence by itself
 _PROOF_BEATS = 6.5
 _LEAK_PER_S = 0.015  # so that a trickle of evidence from noise never adds up
 _LONGEST_INTERVAL_NS = 3 * SECOND
-_FOLLOW_S = 0.003  # the most that one beat moves the lag: far more than clocks drift
+_FOLLOW_S = 0.0015  # the most that one beat moves the lag: far more than clocks drift
 _USUAL_LAG_S = 0.6  # bedside monitors delay the pulse by up to a second beyond its travel time
 _REACH_S = 2.0  # how far from the usual or the last lag a new one is sought
 _SHIFT_S = 0.13  # posture or a change of pressure moves the lag by less than this
@@ -150,12 +150,13 @@ def _find_lag(state: Any, bond: Any, early: Any, late: Any, usual_s: float) -> N
 
 
 @kernel
-def _review_lag(state: Any, bond: Any, early: Any, late: Any) -> None:
+def _review_lag(state: Any, bond: Any, early: Any, late: Any, usual_s: float) -> None:
     """A change of rate shows which of the lags a whole beat apart is the true one."""
     first, stop = _window(state, late, 24)
     lag_s, share = _search(early, late, first, stop, bond["lag_s"])
     explained, total, _ = _fit(early, late, first, stop, bond["lag_s"])
-    better = total > 16 and share > max(0.8, explained / (total + 0.5) + 0.1)
+    margin = 0.1 if abs(lag_s - usual_s) < abs(bond["lag_s"] - usual_s) else 0.25
+    better = total > 16 and share > max(0.8, explained / (total + 0.5) + margin)
     if better and abs(lag_s - bond["lag_s"]) > 2 * _SHIFT_S:
         bond["lag_s"] = lag_s
 
@@ -183,7 +184,7 @@ def _try_lag(state: Any, bond: Any, early: Any, late: Any, second: int, trusted:
     rested = second - state["trial_second"] > _TRIAL_EVERY_S
     if share > 0.72 and (state["stepped"] or (rested and (small or state["run"] > 60))):
         state["trial_s"], state["trial_second"], state["trial_beats"] = lag_s, second, 3
-        state["stepped"], state["score"] = 0, min(state["score"], 1.0) / 2
+        state["stepped"], state["score"] = 0, min(state["score"], 0.6)
 
 
 @kernel
@@ -252,6 +253,7 @@ def compare(
         if hit:
             state["support"] += weight
             evidence = -max(weight, 0.5) / (1 if leads else max(1.0, gain) ** 2)
+            evidence = max(evidence, -0.25) if state["trial_beats"] > 0 else evidence
         else:
             state["support"] *= 1 - weight / 2
             evidence = weight * max(0.3, 1 - 3 * bond["misses"])
@@ -272,9 +274,10 @@ def compare(
         state["stepped"] = state["stepped"] and (state["missed"] or state["support"] < 3)
     if not fresh:
         return
+    usual_s = 0.0 if leads else _USUAL_LAG_S
     if bond["beats"] < LEARNED_BEATS:
-        _find_lag(state, bond, early, late, 0.0 if leads else _USUAL_LAG_S)
-    elif trust != LIFELESS and state["score"] >= 0.5:
+        _find_lag(state, bond, early, late, usual_s)
+    elif trust != LIFELESS and state["score"] >= 0.5 and state["missed"]:
         _try_lag(state, bond, early, late, second, trusted)
     elif trusted and state["score"] == 0 and second % 16 == 0:
-        _review_lag(state, bond, early, late)
+        _review_lag(state, bond, early, late, usual_s)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from vitalward.models.cardiac import events, judge, merging, profile, repeats
+from vitalward.models.cardiac import events, findings, judge, merging, profile, repeats
 from vitalward.models.cardiac.events import EVENT, JUDGED, MOTION, SIGNALS
 from vitalward.models.cardiac.layout import PATIENT, Finding, blank_patient
 from vitalward.models.cardiac.wording import REASONS, read_rulings
@@ -42,7 +42,7 @@ class CardiacVetting:
     def __init__(self, enrol_ns: int = 120 * SECOND) -> None:
         self._enrol_s = max(1, round(enrol_ns / SECOND))
         self._blank = blank_patient()
-        blank = {field: self._blank[field] for field in PATIENT.names or ()}
+        blank: dict[str, Any] = {field: self._blank[field] for field in PATIENT.names or ()}
         self._patients = StateTable(PATIENT, _VERSION, **blank)
         self._arrivals = StateTable(merging.STATE, _VERSION, **merging.BLANK)
         # These are large, so each grows only as far as the last slot that has its signal.
@@ -186,7 +186,7 @@ class CardiacVetting:
             if slot >= 0:
                 rulings += read_rulings(slot, patients[slot])
         for slot in ended.tolist():
-            judge.close(patients[slot])
+            findings.close(patients[slot])
             rulings += read_rulings(slot, patients[slot])
         self._idle_at_ns[ended] = FOREVER
         return Vetting(_by_name(scores[:scored]), rulings)
