@@ -10,7 +10,7 @@ import re
 import secrets
 from typing import Literal, NamedTuple, get_args
 
-from sqlalchemy import Connection, Table, bindparam, select, update
+from sqlalchemy import Column, Connection, LargeBinary, Table, Text, bindparam, select, update
 
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import PATIENT_ID
@@ -20,8 +20,21 @@ from vitalward.store.database import append, upsert
 Role = Literal["viewer", "clinician", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
+# A Nightscout uploader sends only the SHA-1 of its password. Whoever has that can log in, so it
+# is hashed again like any other secret.
+uploader_secrets = Table(
+    "uploader_secrets",
+    schema.metadata,
+    Column("secret_hash", LargeBinary, primary_key=True),
+    Column("username", Text, nullable=False),
+)
+
 _USER_NAME = re.compile(r"\w[\w.@ -]{0,63}")
 _DEVICE = select(schema.devices).where(schema.devices.c.username == bindparam("username"))
+_UPLOADER = select(schema.devices).where(
+    uploader_secrets.c.secret_hash == bindparam("secret_hash"),
+    uploader_secrets.c.username == schema.devices.c.username,
+)
 _USER = select(schema.users).where(schema.users.c.secret_hash == bindparam("secret_hash"))
 
 
@@ -48,6 +61,11 @@ def hash_secret(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
+def api_secret_header(secret: str) -> str:
+    """A secret as Nightscout's API carries it."""
+    return hashlib.sha1(secret.encode()).hexdigest()
+
+
 def add_device(connection: Connection, patient: str, label: str, now_ns: int) -> tuple[Device, str]:
     """A new device and its password. Its username does not name the patient."""
     if not PATIENT_ID.fullmatch(patient):
@@ -57,6 +75,10 @@ def add_device(connection: Connection, patient: str, label: str, now_ns: int) ->
         )
     device, password = Device(f"dev-{secrets.token_hex(6)}", patient, label, now_ns), new_secret()
     append(connection, schema.devices, [device._asdict() | {"secret_hash": hash_secret(password)}])
+    header_hash = hash_secret(api_secret_header(password))
+    append(
+        connection, uploader_secrets, [{"secret_hash": header_hash, "username": device.username}]
+    )
     return device, password
 
 
@@ -74,6 +96,14 @@ def add_user(connection: Connection, name: str, role: Role, now_ns: int) -> tupl
 def device_with(connection: Connection, username: str, password: str) -> Device | None:
     row = connection.execute(_DEVICE, {"username": username}).first()
     if row and hmac.compare_digest(row.secret_hash, hash_secret(password)) and not row.revoked_ns:
+        return Device(row.username, row.patient, row.label, row.added_ns)
+    return None
+
+
+def uploader_with(connection: Connection, header: str) -> Device | None:
+    """The device whose password has this `api_secret_header`, in either letter case."""
+    row = connection.execute(_UPLOADER, {"secret_hash": hash_secret(header.lower())}).first()
+    if row and not row.revoked_ns:
         return Device(row.username, row.patient, row.label, row.added_ns)
     return None
 

@@ -24,7 +24,7 @@ def add_device(
     data_dir: DataDir = DEFAULT_DATA_DIR,
     output: TableOrJson = "table",
 ) -> None:
-    """Add a device. Its password is shown only now."""
+    """Add a device. Its password, which is also its Nightscout API secret, is shown only now."""
     from vitalward.store import accounts
     from vitalward.store.database import Database
 
@@ -36,6 +36,8 @@ def add_device(
         "patient": patient,
         "publish_to": f"vitalward/in/{patient}/SIGNAL/json",
         "listen_on": f"vitalward/out/{patient}/{added.username}",
+        "api_secret": password,
+        "upload_to": f"https://{password}@HOST:PORT/api/v1/",
     }
     _show_secret(shown, output)
 

@@ -1,12 +1,8 @@
-from typing import TYPE_CHECKING
+"""Nightscout, both ways in: `uploads` answers apps, and `following` polls an existing site.
 
-if TYPE_CHECKING:
-    from vitalward.daemon.service import Daemon
+Both hand their entries and treatments to `intake`. docs/nightscout.md is the manual.
+"""
 
+from vitalward.daemon.nightscout.following import Followers
 
-class Followers:
-    def __init__(self, daemon: "Daemon") -> None:
-        self._daemon = daemon
-
-    async def run(self) -> None:
-        pass
+__all__ = ["Followers"]

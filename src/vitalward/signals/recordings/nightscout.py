@@ -25,11 +25,15 @@ def nightscout_readings(
     ]
 
 
+def item_time_ns(item: Item) -> int | None:
+    return Events(Notes()).time_ns(item, *time_keys(item))
+
+
 def add_nightscout(items: Iterable[object], events: Events) -> None:
     for item in items:
         if not isinstance(item, dict):
             events.notes.count("items skipped because they are not objects", 1)
-        elif (time_ns := events.time_ns(item, *_time_keys(item))) is None:
+        elif (time_ns := events.time_ns(item, *time_keys(item))) is None:
             events.notes.count("items skipped because the time cannot be read", 1)
         elif item.get("isValid") is False:
             events.notes.count("deleted items skipped", 1)
@@ -39,7 +43,8 @@ def add_nightscout(items: Iterable[object], events: Events) -> None:
             events.notes.count("items skipped because they hold no reading or dose", 1)
 
 
-def _time_keys(item: Item) -> tuple[str, ...]:
+def time_keys(item: Item) -> tuple[str, ...]:
+    """Where an item's time may be, best first."""
     entry, treatment = ("date", "dateString", "sysTime"), ("created_at", "timestamp", "mills")
     return (*entry, *treatment) if "sgv" in item or "mbg" in item else (*treatment, *entry)
 
@@ -52,7 +57,7 @@ def _add(item: Item, time_ns: int, events: Events) -> bool:
         events.add("bolus", time_ns, number(item.get("insulin"))),
         events.add("carbs", time_ns, number(item.get("carbs"))),
     ]
-    if item.get("glucoseType") == "Finger":
+    if item.get("glucoseType") in ("Finger", "Meter"):
         value, unit = number(item.get("glucose")), item.get("units")
         added.append(events.add_glucose("glucose_reference", time_ns, value, unit))
     if item.get("eventType") == "Temp Basal":

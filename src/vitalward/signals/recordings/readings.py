@@ -28,6 +28,7 @@ _GLUCOSE_CEILINGS_MG_DL = (400, 401, 500, 501)
 
 # The most that a device gives or a person takes, with room to spare. More is a fault in the file.
 _MOST = {"bolus": 200, "long_acting": 500, "basal": 50, "carbs": 1_000, "spo2": 100}
+_MOST |= {"glucose": 5_000, "glucose_reference": 5_000}
 
 # Devices write 0 for these when they have no reading.
 _NEVER_ZERO = ("glucose", "glucose_reference", "spo2")
@@ -46,10 +47,10 @@ def joined(parts: Sequence[Samples]) -> Samples:
 
 def blank_impossible(name: str, values: Values) -> NDArray[np.intp]:
     """Put NaN for the values, in the signal's own unit, that cannot be measurements. Say where."""
-    if name not in _MOST and name not in _NEVER_ZERO:
+    if name not in _MOST:
         return np.empty(0, np.intp)
     too_low = values <= 0 if name in _NEVER_ZERO else values < 0
-    places = np.flatnonzero((too_low | (values > _MOST.get(name, np.inf))) & np.isfinite(values))
+    places = np.flatnonzero((too_low | (values > _MOST[name])) & np.isfinite(values))
     values[places] = np.nan
     return places
 

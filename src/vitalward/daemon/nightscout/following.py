@@ -1,0 +1,178 @@
+"""Following Nightscout sites. Each collection has its own loop, so none can hold up glucose."""
+
+import asyncio
+import itertools
+import logging
+import time
+from functools import partial
+from typing import TYPE_CHECKING, get_args
+
+import aiohttp
+import msgspec
+
+from vitalward.daemon.nightscout import documents
+from vitalward.daemon.nightscout.intake import UNAVAILABLE, Intake
+from vitalward.daemon.nightscout.site import Collection, Site, SiteError
+from vitalward.errors import InputError
+from vitalward.settings.nightscout import LONGEST_LOOK_BACK_NS, NightscoutSite
+from vitalward.signals.recordings.nightscout import item_time_ns
+from vitalward.signals.times import DAY, HOUR, SECOND, parse_duration
+from vitalward.store import nightscout
+from vitalward.store.nightscout import Document
+
+if TYPE_CHECKING:
+    from vitalward.daemon.service import Daemon
+
+log = logging.getLogger(__name__)
+
+# Each poll reads this far behind the one before. Every so many, a sweep reads all of look_back.
+_RECENT_NS = 3 * HOUR
+_SWEEP_EVERY = 20
+_WINDOW_NS = 7 * DAY
+# Far enough to notice a wrong time zone, and not so far as the junk dated years ahead.
+_AHEAD_NS = DAY
+# A site that has come back may hold a low, so the wait between tries stays short.
+_LONGEST_BACK_OFF_S = 120.0
+_CHECK_EVERY_S = 10.0
+
+
+class Followers:
+    def __init__(self, daemon: "Daemon") -> None:
+        self.daemon, self.intake = daemon, Intake(daemon)
+        labels = "site", "collection"
+        self.up = daemon.metrics.gauge("nightscout_up", "1 if the last poll worked.", *labels)
+        self.failures = daemon.metrics.counter(
+            "nightscout_failures", "Polls that failed.", *labels, "reason"
+        )
+        self._followers = []
+        for number, settings in enumerate(daemon.settings.nightscout, 1):
+            try:
+                site = Site(settings)
+            except InputError as error:
+                raise InputError(f"nightscout site {number} in the settings: {error}") from None
+            for collection in get_args(Collection):
+                self._followers.append(_Follower(self, number, settings, site, collection))
+
+    async def run(self) -> None:
+        # With no limit on connections, a site that hangs cannot use up those of the others.
+        connector, cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+        async with aiohttp.ClientSession(connector=connector, cookie_jar=cookies) as session:
+            for follower in self._followers:
+                self.daemon.spawn(follower.run(session), f"following {follower.name}")
+            await self.intake.run()
+
+
+class _Follower:
+    """The log and the metrics know a site by its place in the settings."""
+
+    def __init__(
+        self,
+        parent: Followers,
+        number: int,
+        settings: NightscoutSite,
+        site: Site,
+        collection: Collection,
+    ) -> None:
+        self.name = f"the {collection} of Nightscout site {number}"
+        self._parent, self._storage, self._site = parent, parent.daemon.storage, site
+        self._collection: Collection = collection
+        self._labels = str(number), collection
+        self._patient, self._url = settings.patient, f"{settings.api_url}/{collection}"
+        self._every_s = parse_duration(settings.every) / SECOND
+        self._look_back_ns = parse_duration(settings.look_back)
+        self._seen: dict[str, tuple[int, int]] = {}  # by id, the time and a hash of the content
+        self._failures, self._complaint = 0, ""
+        parent.up.labels(*self._labels).set(0)
+
+    async def run(self, session: aiohttp.ClientSession) -> None:
+        names = {"patient": self._patient, "url": self._url}
+        saved_ns = await self._storage.read(lambda c: nightscout.cursor(c, **names))
+        # The cursor is the newest document at the last sweep. So the next sweep covers all of a
+        # gap that an uploader has filled since, however long.
+        polled_ns = cursor_ns = saved_ns or time.time_ns()
+        polls = itertools.count()
+        while True:
+            try:
+                # What is recent goes first. The rest then enters as backfill, and notifies less.
+                recent_ns, now_ns = polled_ns - min(_RECENT_NS, self._look_back_ns), time.time_ns()
+                await self._poll(session, recent_ns)
+                polled_ns = now_ns
+                if next(polls) % _SWEEP_EVERY == 0:
+                    start_ns = cursor_ns - self._look_back_ns
+                    await self._poll(session, start_ns)
+                    self._seen = {k: v for k, v in self._seen.items() if v[0] >= start_ns}
+                    times_ns = (time_ns for time_ns, _ in self._seen.values() if time_ns <= now_ns)
+                    cursor_ns = max([cursor_ns, *times_ns])
+                    save = partial(nightscout.save_cursor, **names, time_ns=cursor_ns)
+                    await self._storage.write(save)
+            except SiteError as error:
+                self._note(error)
+            except UNAVAILABLE:
+                self._note(SiteError("store", "what it gives cannot be stored now"))
+            else:
+                self._note(None)
+            await self._wait()
+
+    async def _poll(self, session: aiohttp.ClientSession, start_ns: int) -> None:
+        """Commit what has changed since a time, oldest first."""
+        now_ns = time.time_ns()
+        start_ns = max(min(start_ns, now_ns - HOUR), now_ns - LONGEST_LOOK_BACK_NS)
+        for from_ns in range(start_ns, now_ns + _AHEAD_NS, _WINDOW_NS):
+            span_ns = from_ns, min(from_ns + _WINDOW_NS, now_ns + _AHEAD_NS)
+            await self._take(await self._site.read(session, self._collection, *span_ns), *span_ns)
+
+    async def _take(self, found: dict[str, Document], start_ns: int, end_ns: int) -> None:
+        def mark() -> dict[str, tuple[int, int]]:
+            return {
+                id_: (item_time_ns(document) or start_ns, hash(msgspec.json.encode(document)))
+                for id_, document in found.items()
+            }
+
+        marks, intake = await asyncio.to_thread(mark), self._parent.intake
+        changed = [found[id_] for id_, own in marks.items() if self._seen.get(id_) != own]
+        # The bounds of a query are rounded to the second.
+        gone = [
+            id_
+            for id_, (time_ns, _) in self._seen.items()
+            if start_ns < time_ns < end_ns - SECOND and id_ not in found
+        ]
+        if self._collection == "entries":
+            if changed:
+                await intake.add_entries(self._patient, changed)
+        elif changed or gone:
+            read = map(partial(documents.treatment, now_ns=start_ns), changed)
+            given = await asyncio.to_thread(lambda: [one for one in read if one])
+            await intake.change_treatments(self._patient, given, gone)
+        self._seen |= marks
+        for id_ in gone:
+            del self._seen[id_]
+
+    def _note(self, error: SiteError | None) -> None:
+        self._parent.up.labels(*self._labels).set(error is None)
+        self._failures = self._failures + 1 if error else 0
+        if error:
+            self._parent.failures.labels(*self._labels, error.reason).inc()
+            if str(error) != self._complaint:
+                log.warning("cannot follow %s: %s", self.name, error)
+        elif self._complaint:
+            log.info("following %s again", self.name)
+        self._complaint = str(error or "")
+
+    async def _wait(self) -> None:
+        backed_off_s = min(self._every_s * 2 ** min(self._failures, 12), _LONGEST_BACK_OFF_S)
+        left_s = max(self._every_s, backed_off_s)
+        while left_s > 0:
+            if self._collection == "entries":
+                self._check_heard()
+            await asyncio.sleep(min(left_s, _CHECK_EVERY_S))
+            left_s -= _CHECK_EVERY_S
+
+    def _check_heard(self) -> None:
+        """SignalStale watches only a patient who has been heard, so it would miss this one."""
+        ward = self._parent.daemon.ward
+        assert ward
+        pipeline = ward.pipeline
+        if self._patient not in pipeline.slots or "glucose" not in pipeline.newest_ns(
+            self._patient
+        ):
+            ward.impair(f"getting any glucose from Nightscout site {self._labels[0]}")
