@@ -211,7 +211,7 @@ class _Step:
         (k, index), (last, last_index) = self._place(first), self._place(stop - 1)
         waves, head = self._waves[k : last + 1], self._waves[k].cut(index, index + 1)
         same_gain = all(wave.gain == head.gain for wave in waves)
-        values = np.concatenate([wave.samples if same_gain else wave.values for wave in waves])
+        values: Any = np.concatenate([wave.samples if same_gain else wave.values for wave in waves])
         head.samples, head.gain = values[index:][: stop - first], head.gain if same_gain else 0.0
         end_ns = waves[-1].cut(last_index, last_index + 1).end_ns
         if abs(end_ns - head.end_ns) > JITTER_NS:

@@ -104,7 +104,8 @@ def stretches(
 
     starts_ns = [span.start_ns for span in spans]
     edges_ns = {start_ns, end_ns, settled_ns, *starts_ns}
-    edges_ns.update(edge for one in (*late, *released) for edge in (one.start_ns, one.end_ns))
+    ranges: list[Any] = [*late, *released]
+    edges_ns.update(edge for one in ranges for edge in (one.start_ns, one.end_ns))
     found = []
     for from_ns, to_ns in pairwise(sorted(t for t in edges_ns if start_ns <= t <= end_ns)):
         span = spans[bisect_right(starts_ns, from_ns) - 1]

@@ -34,7 +34,8 @@ def _refused(status: Status) -> int:
 
 async def warn(ward: Ward, status: Status) -> None:
     """With no server, it only ends the alerts that an earlier run left open."""
-    open_ = {a.rule: a for a in ward.active.values() if a.patient == SYSTEM and a.rule in _RULES}
+    own = (a for a in ward.active.values() if a.patient == SYSTEM and a.rule in _RULES)
+    open_: dict[str, Alert] = {alert.rule: alert for alert in own}
     reached_s = time.monotonic()
     while open_ or status.server:
         await asyncio.sleep(CHECK_EVERY_S)
