@@ -30,7 +30,8 @@ def code_beats(coder: Coder, beats: Beats, model: SharedModel, step: int, sample
     """Beats whose weights are whole numbers of `step`, which is in 1/FRACTION counts."""
     count = code_bounded(coder, len(beats.indices), 0, samples * 8 // int(model.beats.rate_hz) + 1)
     if count != len(beats.indices):
-        beats = Beats(*np.zeros((2, count), np.int64), np.zeros((count, MAX_COMPONENTS)))
+        indices, numbers = np.zeros((2, count), np.int64)
+        beats = Beats(indices, numbers, np.zeros((count, MAX_COMPONENTS)))
     sizes = np.array([form.beats for form in model.beats.forms])
     forms, interval = len(sizes), model.beats.interval
     # Whether a beat is of each form in turn, by the form before; and whether it has any weight.

@@ -1,9 +1,9 @@
 """`cs`: 128 measurements of each 512 samples, and two ways to recover the samples from them.
 
-Both find the likeliest signal under a Gaussian prior, then let the wavelet coefficients that came
-out large vary more, and repeat (iteratively reweighted least squares). The classic recovery knows
-only that few coefficients are large. The personal one also knows the wearer's beats, the ways that
-they vary, and the spectrum of all else.
+Both find the likeliest signal under a Gaussian prior. The classic recovery knows only that few
+wavelet coefficients are large: it lets those that came out large vary more, and repeats
+(iteratively reweighted least squares). The personal one finds the beats in a rough recovery. Its
+prior is their templates, the ways that they vary, and the spectrum of all else.
 """
 
 from functools import cache, lru_cache
@@ -26,6 +26,7 @@ _STEP_SHARE = 1 / 24
 _LEVELS = 5
 _SPARSE = BLOCK // 2  # the finest band is left to the noise
 _CLASSIC_PASSES = 4
+_UNLIKE_SHARE = 0.15
 _AT_ONCE = 16  # blocks, which then stay in the processor's cache
 
 
@@ -117,7 +118,7 @@ class _Prior(NamedTuple):
 @lru_cache(maxsize=16)  # 1.2 MB each
 def _prior(model: SharedModel) -> _Prior:
     matrix, forms = signs(MEASUREMENTS, BLOCK), model.beats.forms
-    lags = abs(np.subtract.outer(np.arange(BLOCK), np.arange(BLOCK)))
+    lags: NDArray[np.int64] = np.abs(np.arange(BLOCK)[:, None] - np.arange(BLOCK))
     fine = np.linspace(0, SPECTRUM_BINS - 1, 4 * BLOCK + 1)
     spectrum = np.ones(SPECTRUM_BINS) if model.spectrum is None else model.spectrum
     rest = np.interp(fine, np.arange(SPECTRUM_BINS), spectrum)
@@ -125,35 +126,29 @@ def _prior(model: SharedModel) -> _Prior:
     whole = rest + beats / sum(form.beats for form in forms) / model.beats.interval
     with_whole, with_rest = (matrix @ np.fft.irfft(power)[lags] for power in (whole, rest))
     rough = np.linalg.solve(with_whole @ matrix.T + np.eye(MEASUREMENTS), with_whole)
-    return _Prior(rough, with_rest, with_rest @ matrix.T)
+    return _Prior(rough.astype(np.float64), with_rest, with_rest @ matrix.T)
 
 
 def _personal(measured: Values, levels: Values, noise: Values, model: SharedModel) -> Values:
     prior, matrix, beat_model = _prior(model), signs(MEASUREMENTS, BLOCK), model.beats
     waves, sensed, analysis = _basis()
-    blocks = measured @ prior.rough + levels
-    slope = np.gradient(blocks.ravel())
-    beats = beat_model.fit(blocks.ravel(), energy_peaks(slope, beat_model.rate_hz, 0.2))
-    unknown = 0.05  # of the first guess's misfit, most is that guess's own error
-    for _ in range(2):
-        drawn = beat_model.synthesise(beats, blocks.size).reshape(-1, BLOCK)
-        rest = blocks - drawn
-        variances = unknown * ((rest - rest.mean(axis=1, keepdims=True)) @ analysis) ** 2
-        variances = variances @ _neighbours()
-        beats.weights[:] = 0
-        blocks = beat_model.synthesise(beats, blocks.size).reshape(-1, BLOCK)
-        blocks -= blocks.mean(axis=1, keepdims=True)
-        misses = measured - blocks @ matrix.T
-        fades = Layout(beats.indices, blocks.size, beat_model.rate_hz).fades
-        for b in range(len(blocks)):
-            variations = _variations(beat_model, beats, fades, b * BLOCK)
-            seen = variations @ matrix.T
-            known = noise + prior.rest_measured + seen.T @ seen
-            (pull,) = _solve(misses[b : b + 1], variances[b : b + 1], known)
-            blocks[b] += pull @ prior.rest_with_measurements + (seen @ pull) @ variations
-            blocks[b] += (variances[b] * (sensed @ pull)) @ waves + levels[b]
-        if unknown < 1:
-            beats, unknown = beat_model.fit(blocks.ravel(), beats.indices), 1
+    rough = (measured @ prior.rough + levels).ravel()
+    beats = beat_model.match(rough, energy_peaks(np.gradient(rough), beat_model.rate_hz, 0.2))
+    layout = Layout(beats.indices, len(rough), beat_model.rate_hz)
+    blocks = layout.paste(beat_model.waves(beats)).reshape(-1, BLOCK)
+    blocks += levels - blocks.mean(axis=1, keepdims=True)
+    misses = measured - (blocks - levels) @ matrix.T
+    # Where the rough signal is unlike the templates, as at a new kind of beat, wavelets take over.
+    variances = (
+        _UNLIKE_SHARE * ((rough.reshape(-1, BLOCK) - blocks) @ analysis) ** 2 @ _neighbours()
+    )
+    for b in range(len(blocks)):
+        variations = _variations(beat_model, beats, layout.fades, b * BLOCK)
+        seen = variations @ matrix.T
+        known = noise + prior.rest_measured + seen.T @ seen
+        (pull,) = _solve(misses[b : b + 1], variances[b : b + 1], known)
+        blocks[b] += pull @ prior.rest_with_measurements + (seen @ pull) @ variations
+        blocks[b] += (variances[b] * (sensed @ pull)) @ waves
     return blocks
 
 

@@ -5,6 +5,8 @@ Given a reader it ignores the value and returns the stored one. So a layout is w
 and the two directions cannot disagree. Any bytes decode to some bounded values in bounded time.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,7 +42,8 @@ _LOGISTIC = _logistic_table()
 # Its rough inverse, which only tells a reader where to start looking.
 _LOGIT = (np.searchsorted(_LOGISTIC, np.arange(512, TOTAL, 1024)) - LOGIT_LIMIT).astype(np.int16)
 
-# These kernels allocate nothing. Without reference counting they run several times faster.
+# These kernels allocate nothing, so they skip reference counting. A counter that is passed to one
+# starts as np.int64(0), or numba would compile it again for the literal 0.
 coding_kernel = kernel(_nrt=False)
 inner_kernel = kernel(_nrt=False, forceinline=True)
 
@@ -67,7 +70,7 @@ def finish(coder: Coder) -> bytes:
     last = -(-low >> spare_bits) << spare_bits
     words = coder[WORDS:at]
     digits, carries = (int.from_bytes(w.astype(">u2").tobytes()) for w in (words, words >> 16))
-    whole = ((digits + (carries << 16)) << 48) + last
+    whole: int = ((digits + (carries << 16)) << 48) + last
     return whole.to_bytes(2 * len(words) + 6).rstrip(b"\0")
 
 
@@ -124,7 +127,7 @@ def code_bits(coder: Coder, value: int, bits: int) -> int:
 @coding_kernel
 def code_count(coder: Coder, count: int) -> int:
     """A number from 0 that is likelier small, as an Exp-Golomb code."""
-    bits = np.int64(0)
+    bits: Any = np.int64(0)
     while bits < LONGEST_INTEGER_BITS and code_bit(coder, count + 1 >> bits > 1, TOTAL // 2):
         bits += 1
     return int((1 << bits) + code_bits(coder, count + 1, bits) - 1)
@@ -147,7 +150,7 @@ def _below(index: int, shift: int, origin: int, sharpness: int) -> int:
 @inner_kernel
 def code_number(coder: Coder, value: int, mean: int, scale: int) -> int:
     """A number from a logistic distribution. The mean and the scale, at least 1, are in 1/ONE."""
-    shift = np.int64(0)
+    shift: Any = np.int64(0)
     while scale >> shift >= _WIDEST_SCALE:
         shift += 1
     centre = (mean + ONE // 2) >> 8

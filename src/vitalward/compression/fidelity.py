@@ -59,7 +59,8 @@ class BeatGuard:
         level = (sums[stops] - sums[firsts]) ** 2 / (stops - firsts)
         return np.asarray(squares[stops] - squares[firsts] - level)
 
-    def faults(self, error: Values) -> NDArray[np.bool_]:
-        """The samples of every window whose error is too large."""
+    def faults(self, error: Values) -> tuple[NDArray[np.bool_], float]:
+        """The samples of the windows with too much error, and the norm usually allowed there."""
         bad = self._energies(error) > self._allowed
-        return mask_of(self._firsts[bad], self._stops[bad], self._count)
+        allowed = math.sqrt(np.median(self._allowed[bad])) if bad.any() else 0.0
+        return mask_of(self._firsts[bad], self._stops[bad], self._count), allowed

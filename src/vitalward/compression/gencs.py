@@ -75,7 +75,7 @@ class _Band(NamedTuple):
     def recover(self, measured: Values) -> Values:
         threes = np.hstack([measured[:-2, 1:], measured[1:-1, 1:], measured[2:, 1:]])
         first, middle, last = np.split(self.recovery, 3, axis=1)
-        return np.r_[threes[0] @ first, (threes @ middle).ravel(), threes[-1] @ last]
+        return np.concatenate([threes[0] @ first, (threes @ middle).ravel(), threes[-1] @ last])
 
 
 @lru_cache(maxsize=16)

@@ -4,13 +4,14 @@ The first layer covers the whole packet. Each later one is finer, and is zero ex
 guard found a beat misrepresented. The three codecs differ only in what the encoder chooses to send.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.compression.beat_coding import code_beats
-from vitalward.compression.entropy import Coder, code_count, finish, reader, writer
+from vitalward.compression.entropy import Coder, finish, reader, writer
 from vitalward.compression.fidelity import BeatGuard, prdn_percent
 from vitalward.compression.shared_model import FRACTION, SharedModel, code_bounded
 from vitalward.compression.spans import (
@@ -28,12 +29,10 @@ from vitalward.signals.frames import MISSING_SAMPLE, Waveform
 
 Indices = NDArray[np.int64]
 
-_MAX_LAYERS = 6
-_FINER = 2.0  # each layer's step over the next one's
+_MAX_LAYERS = 8
 _FINEST_STEP = FRACTION // 8  # so fine that the counts come back exactly
-_COARSEST_STEP = 1 << 26
 _TRIALS = 7
-_WEIGHT_ROUNDING = 0.4
+_WEIGHT_ROUNDING = 0.35
 
 # Steps as a multiple of the root mean square error that they usually leave.
 _STEP_PER_ERROR = 8.0
@@ -51,7 +50,7 @@ class _Canvas:
         self.step = code_bounded(coder, step, 1)
         self._contexts = Contexts(depth(rate_hz))
         self._indices = NO_BEATS.indices
-        self._layers = 0
+        self._layers, self._layer_step = 0, self.step
 
     def add_beats(self, beats: Beats, model: SharedModel, *, held: bool) -> None:
         """With `held`, a beat's weights are changes to those of the last beat of its form."""
@@ -64,13 +63,19 @@ class _Canvas:
         self._indices = beats.indices
 
     def add_layer(self, coefficients: Values) -> None:
-        step = self.step / FRACTION / _FINER**self._layers
+        step = self._layer_step / FRACTION
         whole = self._contexts.code(self.coder, coefficients / step, self._indices)
-        self.values += inverse(whole * step, self._contexts.levels)
+        self.values += inverse(whole.astype(np.float64) * step, self._contexts.levels)
         self._layers += 1
 
-    def another_layer(self, wanted: bool) -> bool:
-        return self._layers < _MAX_LAYERS and bool(code_count(self.coder, int(wanted)))
+    def another_layer(self, coarsest: float) -> bool:
+        """Open a layer with a step of at most this, and half the last. 0 is for no more layers."""
+        if self._layers == _MAX_LAYERS:
+            return False
+        halvings = max(math.ceil(math.log2(self._layer_step / coarsest)), 1) if coarsest else 0
+        halvings = code_bounded(self.coder, halvings, 0, 32)
+        self._layer_step = max(self._layer_step >> halvings, _FINEST_STEP)
+        return halvings > 0
 
     @property
     def samples(self) -> Counts:
@@ -84,7 +89,7 @@ def decode_layers(
     if model:
         canvas.add_beats(NO_BEATS, model, held=held)
     canvas.add_layer(np.zeros(count))
-    while canvas.another_layer(False):
+    while canvas.another_layer(0):
         canvas.add_layer(np.zeros(count))
     return canvas.samples
 
@@ -125,21 +130,24 @@ class LayerEncoder:
         """`wavelet` or `model`, with about the coarsest step that keeps the PRDN."""
         # Among few coefficients the error jumps about, and a close search finds nothing.
         near_enough = prdn * (1 - 1.5 / len(self._values) ** 0.5 - 0.002)
-        step = max(round((hint or usual_step(self._values, prdn)) * FRACTION), _FINEST_STEP)
-        good, bad, best, trials = 0, _COARSEST_STEP, None, 0
+        usual = usual_step(self._values, prdn)
+        # Where the beats alone keep the PRDN, a coarser step would only leave more to the guard.
+        coarsest = round(3 * usual * FRACTION)
+        step = min(max(round((hint or usual) * FRACTION), _FINEST_STEP), coarsest)
+        good, bad, best, trials = 0, coarsest + 1, None, 0
         while best is None or (trials < _TRIALS and bad - good > 1):
             canvas = self._first_layer(step)
             error, trials = prdn_percent(self._samples, canvas.samples), trials + 1
             if error <= prdn or step <= _FINEST_STEP:
                 good, best = step, canvas
-                if error >= near_enough or step <= _FINEST_STEP or not self._values.std():
+                if error >= near_enough or step <= _FINEST_STEP:
                     break
             else:
                 bad = step
             change = min(max(((prdn + near_enough) / 2 / (error + 1e-9)) ** 1.6, 0.3), 3)
             step = round(step * (change if trials < _TRIALS else min(change, 0.8)))
             if not good < step < bad:
-                step = (good + bad) // 2 if bad < _COARSEST_STEP else min(2 * good, bad)
+                step = coarsest if step > coarsest and bad > coarsest else (good + bad) // 2
             step = max(step, _FINEST_STEP)
         encoded = self._guarded(best)
         return encoded if encoded.prdn_percent <= prdn or prdn < 1e-3 else self.within(0.95 * prdn)
@@ -178,8 +186,8 @@ class LayerEncoder:
         while True:
             samples = canvas.samples
             error = np.where(samples == MISSING_SAMPLE, 0, self._values - samples)
-            faults = self._guard.faults(error) if self._guard else np.zeros(1, bool)
-            if not canvas.another_layer(bool(faults.any())):
+            faults, allowed = self._guard.faults(error) if self._guard else (False, 0.0)
+            if not canvas.another_layer(allowed * FRACTION):
                 prdn = prdn_percent(self._samples, samples)
                 return Encoded(finish(canvas.coder), prdn, canvas.step / FRACTION)
-            canvas.add_layer(transform(error * faults, self._levels))
+            canvas.add_layer(transform(np.where(faults, error, 0.0), self._levels))

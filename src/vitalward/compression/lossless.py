@@ -94,7 +94,8 @@ def _find_lags(samples: Counts, steps: NDArray[np.int32], rate_hz: int) -> NDArr
 @coding_kernel
 def _code_lags(coder: Coder, beats: NDArray[np.int64]) -> None:
     """A start is near one lag after the last, and a lag is near the distance between starts."""
-    start = lag = np.int64(0)
+    start: Any = np.int64(0)
+    lag = start
     scale = 64 * ONE
     for i in range(len(beats)):
         apart = code_number(coder, beats[i, 0] - start, lag * ONE, scale)
@@ -118,7 +119,7 @@ def _code_steps(coder: Coder, samples: Counts, traces: Any, weights: Any, beats:
         n, m = np.uint64(place), np.uint64(place - lag if follows else _PAST)
         past, along = n - np.uint64(_PAST), m - two
         slope = abs(average[m]) + abs(average[m + one]) + 16 * abs(steps[n - one] + steps[n - two])
-        w = weights[(64 * slope > usual) + (2 * slope > usual)]
+        w = weights[np.uint64((64 * slope > usual) + (2 * slope > usual))]
         from_past = from_beat = 0
         for k in range(_PAST):
             from_past += w[k] * steps[past + np.uint64(k)]
@@ -128,7 +129,7 @@ def _code_steps(coder: Coder, samples: Counts, traces: Any, weights: Any, beats:
         there = (misses[m - one] + 2 * misses[m] + misses[m + one]) >> 2 if follows else recent
         scale = ((30 * recent + 30 * usual + 25 * there + 15 * slope) >> 7) + 8
 
-        step = np.int64(np.int16(code_number(coder, steps[n], mean, scale)))
+        step: Any = np.int64(np.int16(code_number(coder, steps[n], mean, scale)))
         level += step
         steps[n], samples[n - np.uint64(_LEAD)] = step, level
         if place == _LEAD:
@@ -140,11 +141,13 @@ def _code_steps(coder: Coder, samples: Counts, traces: Any, weights: Any, beats:
         usual += (min(abs(error), 3 * usual + 64) - usual) >> (7 if place > 256 else 4)
         misses[n] = misses[m] + ((abs(error) - misses[m]) * 3 >> 4) if follows else abs(error)
         average[n] = average[m] + (((16 * step - average[m]) * max(16 >> min(beat, 3), 3) + 8) >> 4)
-        pull = (min(max(error, -5 * scale), 5 * scale) * 112 << 8) // (
+        power += step * step - steps[past] * steps[past]
+        if place & 1:  # Learning from every other step saves time and costs 0.5% in size.
+            continue
+        pull = (min(max(error, -5 * scale), 5 * scale) * 144 << 8) // (
             power + (slope * slope >> 12) + (scale * scale >> 9) + 1
         )
         for k in range(_PAST):
             w[k] += (pull * steps[past + np.uint64(k)] + 512) >> 10
         for k in range(_ALONG):
             w[_PAST + k] += (pull * average[along + np.uint64(k)] + 8192) >> 14
-        power += step * step - steps[past] * steps[past]

@@ -38,13 +38,14 @@ def code_measurements(coder: Coder, measurements: Values, step: float) -> tuple[
     step = code_bounded(coder, step, 1)
     whole = np.rint(measurements / step).astype(np.int64)
     _code_blocks(coder, whole)
-    return whole * float(step), step
+    return whole.astype(np.float64) * step, step
 
 
 @coding_kernel
 def _code_blocks(coder: Coder, whole: Any) -> None:
     """Each block sends its mean size, as a quiet one may follow one with a beat."""
-    level = size = np.int64(0)
+    level: Any = np.int64(0)
+    size = level
     drift = 64 * ONE
     for block in whole:
         block[0] = np.int32(code_number(coder, block[0], level * ONE, drift))

@@ -77,7 +77,7 @@ def bridged(samples: Counts) -> Values:
         return values
     if not known.any():
         return np.zeros(len(samples))
-    return np.interp(np.arange(len(samples)), np.flatnonzero(known), values[known])
+    return np.asarray(np.interp(np.arange(len(samples)), np.flatnonzero(known), values[known]))
 
 
 def code_spans(coder: Coder, spans: Spans, samples: int) -> Spans:

@@ -78,7 +78,7 @@ def _mirror_places(count: int, extra: int) -> tuple[NDArray[np.int64], NDArray[n
 
 def transform(values: Values, levels: int) -> Values:
     """As many coefficients as values, along the last axis. Both ends are mirrored."""
-    bands = []
+    bands: list[Values] = []
     while len(bands) < levels and (count := values.shape[-1]) > 1:
         coarse, detail = pywt.dwt(values, _WAVELET, "reflect")
         values = coarse[..., 2 : 2 + (count + 1) // 2]

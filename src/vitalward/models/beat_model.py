@@ -108,7 +108,8 @@ def beat_samples(rate_hz: float) -> int:
 
 def boundary(earlier: Indices, later: Indices, rate_hz: float) -> Values:
     """Where one beat gives way to the next."""
-    return later - np.minimum(_SHARE_BEFORE * (later - earlier), (BEFORE_S - _FADE_S / 2) * rate_hz)
+    lead = np.minimum(_SHARE_BEFORE * (later - earlier), (BEFORE_S - _FADE_S / 2) * rate_hz)
+    return np.asarray(later - lead, np.float64)
 
 
 class Layout:
@@ -125,7 +126,7 @@ class Layout:
         self.fades: Values = (inside / fade + 0.5).clip(0, 1) * (places == self._places)
 
     def cut(self, values: Values) -> Values:
-        return values[self._places]
+        return np.asarray(values[self._places])
 
     def paste(self, waves: Values) -> Values:
         faded = (waves * self.fades).ravel()
@@ -227,7 +228,7 @@ def shifted_windows(
     """By index, then by shift from −reach to reach: `length` values from `before` earlier."""
     places = near[:, None] + np.arange(-before - reach, length - before + reach)
     around = values[places.clip(0, len(values) - 1)].astype(np.float32)
-    return np.ascontiguousarray(sliding_window_view(around, length, axis=1))
+    return sliding_window_view(around, length, axis=1).copy()
 
 
 class _Cores:
@@ -273,7 +274,7 @@ def _median_baseline(values: Values, rate_hz: float) -> Values:
     cells, middles = _cells(values, rate_hz, 2)
     thinned = cells[:, :: max(cells.shape[1] // 8, 1)]
     levels = np.median(sliding_window_view(thinned, 5, axis=0), axis=(1, 2))
-    return np.interp(np.arange(len(values)), middles, levels)
+    return np.asarray(np.interp(np.arange(len(values)), middles, levels))
 
 
 def _smooth_baseline(rest: Values, rate_hz: float) -> Values:

@@ -49,11 +49,11 @@ def find_scale(levels: Values) -> Scale | None:
         return None
     per_unit = float(np.rint(gaps / step).sum() / span)
     # A file states its gain in a few digits, or in all. Look for the very number.
-    guesses = [
-        float(f"{per_unit:.9g}"),
-        *(per_unit + k * np.spacing(per_unit) for k in range(-4, 5)),
-    ]
-    exact = (g for g in guesses if (np.rint(levels * g) / g == levels).all())
+    largest = float(np.abs(levels).max())
+    near = round(largest * per_unit) / largest
+    guesses = [float(f"{per_unit:.9g}"), *(near + k * np.spacing(near) for k in range(-4, 5))]
+    exact = (g for g in guesses if abs(g / per_unit - 1) < 1e-8)
+    exact = (g for g in exact if (np.rint(levels * g) / g == levels).all())
     scales = (_centred(float(g), levels) for g in (next(exact, guesses[0]), per_unit))
     return next((scale for scale in scales if scale.holds(levels)), None)
 
