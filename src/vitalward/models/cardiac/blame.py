@@ -15,6 +15,7 @@ _PARTNER_S = 30  # a pair that was tested this lately is among the checks that r
 _ODDER = 0.35  # by how much more guilt one of two signals is singled out
 _CONFIRM_S = 40
 _SUDDEN_S = 30
+_FAR = 0.035
 CLEAN = 0.8  # the share of time covered by clean beats in a signal without noise
 NEARLY = 0.99  # the suspicion of a signal that is doubted but not accused
 
@@ -40,6 +41,13 @@ def novelty(patient: Any, channel: int, second: int) -> float:
     if second - track["clear"] > _SUDDEN_S and track["finding"] < MANIPULATED:
         return 0.0
     return float(foreignness(patient, channel) * min(1.0, track["usable"] / CLEAN) ** 2)
+
+
+@kernel
+def is_new_ecg(patient: Any, channel: int, second: int) -> bool:
+    """Whether an ECG lead has suddenly changed by more than a shift of posture changes it."""
+    far = channel < PPG and patient["shapes"][channel]["apart"] > _FAR
+    return bool(far and novelty(patient, channel, second) >= 0.5)
 
 
 @kernel

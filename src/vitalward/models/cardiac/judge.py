@@ -6,7 +6,7 @@ import numpy as np
 
 from vitalward.kernel import kernel
 from vitalward.models.cardiac import blame, enrolment, findings, intake, liveliness, timing
-from vitalward.models.cardiac.events import JUDGED, MOTION, PPG
+from vitalward.models.cardiac.events import JUDGED, MOTION
 from vitalward.models.cardiac.layout import (
     CANNOT_JUDGE,
     MANIPULATED,
@@ -39,7 +39,7 @@ def _compare_pairs(patient: Any, second: int) -> None:
             # A new shape in one signal points to a forger. In both at once, it is a new rhythm.
             gain = (1 + max(first, last)) * (1 - both)
             # A change of blood pressure alters both a pulse's shape and its lag.
-            new_ecg = max(first if a < PPG else 0.0, last if b < PPG else 0.0) >= 0.5
+            new_ecg = blame.is_new_ecg(patient, a, second) or blame.is_new_ecg(patient, b, second)
             # So does a change of rhythm that both signals show, which no one forger can make.
             upset = min(tracks[a]["upset"], tracks[b]["upset"]) > _UPSET
             if upset:

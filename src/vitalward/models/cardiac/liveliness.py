@@ -21,7 +21,7 @@ _COPIES_PROOF = 8.0
 # The weights of the signs of pasting, each a departure from the wearer's usual, then what a beat
 # must exceed to count, and the sum that is proof. A held breath also stills the swing, so the swing
 # can be proof without the clock only while the pulse shows that breathing goes on.
-_LOCKED = (0.5, 0.3, 2.0, 0.65, 17.0)
+_LOCKED = (0.5, 0.3, 2.0, 0.65, 19.0)
 _STILL = (1.0, 0.5, 0.0, 0.65, 25.0)
 
 STATE = np.dtype(
@@ -92,7 +92,7 @@ def weigh(state: Any, own: Any, channel: int, weight: float, is_own: bool, breat
     if channel < PPG:
         noise = min(1.0, max(-2.0, state["noise"] - own["noise"]))
         # Some recorders keep the sample at each peak, which locks real beats to the clock as well.
-        signs = stillness, noise, state["lock"] - max(0.0, own["lock"])
+        signs = stillness, noise, state["lock"] - 2 * max(0.0, own["lock"])
         state["locked"] = _accrue(state["locked"], _LOCKED, signs, is_own)
         state["still"] = _accrue(state["still"], _STILL, signs, is_own and breathing)
 
