@@ -46,11 +46,6 @@ class Delivery:
         statuses = self._feed.status, *self._watched()
         return [one.as_json() | {"waiting": waiting.get(one.name, 0)} for one in statuses]
 
-    @property
-    def errors(self) -> dict[str, str | None]:
-        """Why each channel that is failing now last failed."""
-        return {one.name: one.status.error for one in self.channels if one.status.failing_ns}
-
     def _watched(self) -> list[Status]:
         """The feed is left out, since BrokerUnreachable speaks for it."""
         return [one.status for one in (*self._couriers, self._heartbeat) if one]

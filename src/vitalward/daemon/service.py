@@ -75,8 +75,7 @@ class Daemon:
                 self.settings, journal, self.storage, self.transport, self.delivery, self.metrics
             )
             self.handling = Handling(ward, self.storage, self.delivery, terms)
-            while await self.handling.follow():
-                pass
+            await self.handling.catch_up()
             # A full collection over everything made so far would hold up an alert.
             gc.collect()
             gc.freeze()
@@ -84,7 +83,7 @@ class Daemon:
             await stack.enter_async_context(self.transport)
             self.ward = ward
             stack.push_async_callback(self._end_tasks)
-            self.spawn(self.delivery.run(ward.screen.cases, lambda: not self.problem), "delivery")
+            self.spawn(self.delivery.run(ward.screen.cases, lambda: ward.is_monitoring), "delivery")
             self.spawn(self.handling.run(), "alarm handling")
             self.spawn(self.release.run(), "the release to the health record")
             self.spawn(self.nightscout.run(), "following Nightscout")

@@ -86,7 +86,7 @@ class Ward:
         self._reports: list[Alert] = []
         self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
         self._idle: asyncio.Timeout | None = None
-        self._stopping = False
+        self._stopping = self._has_turned = False
         self._connected_s = self._turned_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
 
@@ -100,6 +100,11 @@ class Ward:
         if time.monotonic() - self._turned_s > STUCK_S:
             return "Monitoring stopped: a batch is stuck"
         return None if self._transport.connected else "Monitoring stopped: the broker is away"
+
+    @property
+    def is_monitoring(self) -> bool:
+        """Unlike the absence of a `problem`, it takes a whole turn of the loop to show this."""
+        return self._has_turned and not self.problem
 
     def apply(self, policy: Policy) -> None:
         self.report(self.pipeline.apply(policy, time.time_ns()))
@@ -149,11 +154,11 @@ class Ward:
 
     async def run(self) -> None:
         """Until `stop`."""
-        self.pipeline.awake_ns = time.time_ns()
+        self.pipeline.awake_ns, self._turned_s = time.time_ns(), time.monotonic()
         while not self._stopping:
             await self._gather()
             await self._turn()
-            self._turned_s = time.monotonic()
+            self._turned_s, self._has_turned = time.monotonic(), True
 
     async def finish(self) -> None:
         """Once the transport has closed, store what it still holds, and empty the log."""

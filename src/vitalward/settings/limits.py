@@ -9,7 +9,7 @@ from msgspec import Struct
 from vitalward.errors import InputError
 from vitalward.monitors.parameters import Parameter
 from vitalward.monitors.rules import Rule, RuleSet
-from vitalward.monitors.stl import Formula
+from vitalward.monitors.yaml_files import suggest
 
 _RATE, _GAP = (20.0, 250.0), (2.0, 30.0)
 # Outside these, a limit on the signal is broken by every reading or by none.
@@ -58,7 +58,6 @@ def limits_of(rule_set: RuleSet) -> dict[str, Limit]:
 
 
 def _compared(rule: Rule, parameter: str) -> Iterator[str]:
-    formula: Formula
     for formula in rule.require.walk():
         if formula.group == "COMPARE" and parameter in (
             sides := [o.name for o in formula.operands]
@@ -66,15 +65,24 @@ def _compared(rule: Rule, parameter: str) -> Iterator[str]:
             yield from sides
 
 
+def check_name(limits: Mapping[str, Limit], name: str) -> None:
+    if name not in limits:
+        raise InputError(f"limits: there is no parameter {name[:40]!r}; {suggest(name, limits)}")
+
+
 def resolve(limits: Mapping[str, Limit], amounts: Mapping[str, str]) -> dict[str, float]:
     """Amounts such as `{"low": "4.4 mmol/L"}` in the signals' units. An error names its limit."""
-    rule_set = RuleSet({}, {name: limit.parameter for name, limit in limits.items()})
-    values = rule_set.resolve_parameters(amounts)
-    for name, value in values.items():
+    values = {}
+    for name, amount in amounts.items():
+        check_name(limits, name)
+        try:
+            value = values[name] = limits[name].parameter.convert(amount)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
         least, most = limits[name].reach or (-math.inf, math.inf)
         if not least <= value <= most:
             raise InputError(
-                f"{name}: at {amounts[name]} it would always alarm or never; "
+                f"{name}: at {amount} it would always alarm or never; "
                 f"give {least:g} to {most:g} {limits[name].parameter.unit}".strip()
             )
     return values

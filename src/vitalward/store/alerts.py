@@ -41,7 +41,7 @@ class StoredAlert(Alert, frozen=True):
 
 
 def stored(alert: Alert, now_ns: int, *, history: bool = False) -> StoredAlert:
-    marks = {"episode": alert.id, "recorded_ns": now_ns, "history": history}
+    marks: dict[str, Any] = {"episode": alert.id, "recorded_ns": now_ns, "history": history}
     return StoredAlert(**marks | asdict(alert))
 
 

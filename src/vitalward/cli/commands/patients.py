@@ -24,7 +24,8 @@ def list_patients(data_dir: DataDir = DEFAULT_DATA_DIR, output: TableOrJson = "t
     from vitalward.store.database import Database
     from vitalward.store.handling import care, cases, snoozes
 
-    snoozed, now_ns = defaultdict(list), time.time_ns()
+    snoozed: dict[str, list[dict[str, str]]] = defaultdict(list)
+    now_ns = time.time_ns()
     with Database(data_dir) as database, database.read() as connection:
         cares = care.find(connection)
         alerts = Counter(case.alert.patient for case in cases.on_screen(connection))

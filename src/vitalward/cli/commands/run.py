@@ -61,10 +61,12 @@ def run(
         async with daemon:
             where = f"--data-dir {shlex.quote(str(settings.data_dir))}"
             add_device = f"vitalward device add PATIENT {where}"
+            channels = ", ".join(settings.notifications.channels) or "MQTT subscribers only"
             typer.echo(
                 f"vitalward is monitoring, with {len(policy.rule_set.rules)} rules.\n"
                 f"  Devices publish to  {daemon.mqtt_url}\n"
                 f"  HTTP is at          {daemon.url}\n"
+                f"  Notifications go to {channels}\n"
                 f"  Add a device:       {'in the broker' if settings.broker else add_device}\n"
                 f"  Add a user:         vitalward user add NAME --role admin {where}",
                 err=True,

@@ -143,7 +143,7 @@ class Handling:
 
     async def run(self) -> None:
         while True:
-            more = await self.follow()
+            more = await self._follow()
             await asyncio.sleep(FOLLOW_EVERY_S / 10 if more else FOLLOW_EVERY_S)
 
     async def _require(self, patient: str) -> None:
@@ -153,16 +153,20 @@ class Handling:
 
     async def _act(self, change: Callable[[Connection, int], Result]) -> Result:
         try:
-            result, newest = await self._storage.write(
-                lambda c: (change(c, time.time_ns()), actions.latest(c, most=1))
-            )
+            result = await self._storage.write(lambda c: change(c, time.time_ns()))
         except DBAPIError as error:
             raise ConnectionError(f"cannot store it ({error.orig})") from None
-        while newest and self._ward.followed < newest[0].id and await asyncio.shield(self.follow()):
-            pass
+        # A caller that goes away must not cut short the step between a commit and its effects.
+        await asyncio.shield(self.catch_up())
         return result
 
-    async def follow(self) -> bool:
+    async def catch_up(self) -> None:
+        """Apply every action that is on record now."""
+        for newest in await self._storage.read(lambda c: actions.latest(c, most=1)):
+            while self._ward.followed < newest.id and await self._follow():
+                pass
+
+    async def _follow(self) -> bool:
         """Apply some new actions and some of what is due. Returns whether there was any."""
         async with self._following:
             try:

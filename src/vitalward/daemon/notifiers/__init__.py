@@ -28,7 +28,7 @@ def make_notifiers(settings: Notifications) -> tuple[list[Notifier], Heartbeat |
         with _in(f"channel {name}"):
             notifiers.append(_NOTIFIERS[channel.service](name, channel))
     with _in("heartbeat"):
-        return notifiers, settings.heartbeat and Heartbeat(settings.heartbeat)
+        return notifiers, Heartbeat(settings.heartbeat) if settings.heartbeat else None
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import JSON, BigInteger, Column, Connection, Table, select, union
 
 from vitalward.errors import InputError
-from vitalward.settings.limits import check_order, resolve
+from vitalward.settings.limits import check_name, check_order, resolve
 from vitalward.signals.times import DAY, FOREVER, NEVER, format_time
 from vitalward.store import alerts, log, schema
 from vitalward.store.database import upsert
@@ -162,9 +162,9 @@ def set_limits(
         raise InputError('limits: give names and amounts, such as {"low": "4.4 mmol/L"}')
     old = of(connection, patient)
     given = {name: str(amount).strip() for name, amount in changes.items() if amount is not None}
-    resolve(
-        terms.limits, given | dict.fromkeys(changes.keys() - old.limits - terms.limits.keys(), "")
-    )
+    for name in changes.keys() - old.limits:
+        check_name(terms.limits, name)
+    resolve(terms.limits, given)
     new = old._replace(limits={n: a for n, a in old.limits.items() if n not in changes} | given)
     check_order(terms.limits, parameters(terms, new))
     if new != old:

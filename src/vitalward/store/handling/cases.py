@@ -31,7 +31,7 @@ from vitalward.store.schema import _key, _required, metadata
 
 Event = Literal[
     "raised", "worsened", "escalated", "reminder", "unsnoozed",
-    "eased", "acknowledged", "snoozed", "resolved",
+    "eased", "acknowledged", "snoozed", "expired", "resolved",
 ]  # fmt: skip
 # These ask for someone's attention, and a snooze holds them back.
 LOUD: frozenset[Event] = frozenset(("raised", "worsened", "escalated", "reminder", "unsnoozed"))
@@ -108,11 +108,18 @@ class Case(NamedTuple):
         """Whether it has gone unanswered for too long since it last began to need attention."""
         return (self.marks.escalated_ns or 0) > self.marks.since_ns
 
+    @property
+    def untold(self) -> bool:
+        """A start that judges the log again, under other limits, can raise an alert in silence."""
+        return self.marks.calls == 0 and self.alert.resolved_ns is None
+
     def due_ns(self, timing: Timing) -> int:
         """When it will escalate, or be notified once more, if nobody answers."""
         alert, marks = self
         if not self.sounding:
             return FOREVER
+        if self.untold:
+            return marks.since_ns
         if not self.escalated:
             return min(marks.since_ns + timing.escalate_after_ns[alert.priority], FOREVER)
         if alert.priority == "high" and alert.resolved_ns is None:
@@ -219,7 +226,7 @@ def hear(connection: Connection, news: Sequence[StoredAlert], now_ns: int) -> li
             event = "worsened"
         else:
             event = "resolved" if ended else "eased"
-        # Only `review` ends a snooze quietly, because it must then call again.
+        # After a quiet event it is for `review` to end a snooze, since that must call again.
         if event in LOUD:
             marks = _calling(replace(marks, snoozed_until_ns=until_ns), now_ns)
         known[alert.id] = marks
@@ -239,9 +246,15 @@ def review(
         until_ns = _snoozed_until(covering, alert, now_ns)
         event: Event
         if until_ns != marks.snoozed_until_ns:
-            event = "snoozed" if until_ns else "unsnoozed"
             marks = replace(marks, snoozed_until_ns=until_ns)
-            marks = marks if until_ns else _calling(marks, now_ns)
+            if until_ns:
+                event = "snoozed"
+            elif alert.resolved_ns is None:
+                event, marks = "unsnoozed", _calling(marks, now_ns)
+            else:
+                event, marks = "expired", replace(marks, since_ns=now_ns)
+        elif case.sounding and case.untold:
+            event, marks = "raised", _calling(marks, now_ns)
         elif case.due_ns(timing) <= now_ns:
             event = "reminder" if case.escalated else "escalated"
             marks = replace(marks, reminded_ns=now_ns, calls=marks.calls + 1)
