@@ -1,7 +1,6 @@
 """Recordings as attacks need them, with one frame for each signal, and whose they are."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Collection, Mapping
@@ -16,6 +15,7 @@ from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.recordings import Recording
 from vitalward.signals.recordings.edf_writer import write_edf
 from vitalward.signals.recordings.table_writers import write_glucose_table
+from vitalward.signals.recordings.text import Text
 from vitalward.signals.times import FOREVER, NEVER, SECOND
 
 Frames = Mapping[str, Frame]
@@ -77,18 +77,17 @@ def between(frames: Frames, start_ns: int = NEVER, end_ns: int = FOREVER) -> Fra
 def read_people(path: Path) -> dict[str, str]:
     """The person of each record, from a table with the columns `record` and `person`."""
     try:
-        with path.open("rb") as file:
-            content = file.read(_LONGEST_MAP_BYTES + 1)
-        if len(content) > _LONGEST_MAP_BYTES:
-            raise InputError(f"{path}: is over 8 MB: list only the records that are scored")
-        text = content.decode("utf-8-sig")
-        lines = io.StringIO(text, newline=None)
-        rows = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
-        numbered = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
+        if path.stat().st_size > _LONGEST_MAP_BYTES:
+            raise InputError("it is over 8 MB: list only the records that are scored")
+        text = Text(path)
+        with text.open() as lines:
+            delimiter = max(",;\t", key="".join(text.lines).count)
+            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            numbered = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}: give --people a readable file") from None
-    except (UnicodeError, csv.Error):
-        raise InputError(f"{path}: is not a table in UTF-8: save it as CSV UTF-8") from None
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from None
     people: dict[str, str] = {}
     columns: list[int] = []
     for line, cells in numbered:
@@ -100,7 +99,7 @@ def read_people(path: Path) -> dict[str, str]:
                 raise InputError(f"{path}:{line}: {record[:80]} has two people: keep one")
     if not columns:
         raise InputError(f"{path}:1: no line names the columns: start with `record,person`")
-    return {record: person for record, person in people.items() if person}
+    return {record: person for record, person in people.items() if record and person}
 
 
 class Folder:
