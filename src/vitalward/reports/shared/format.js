@@ -24,7 +24,7 @@ export function moment(time, format = clock) {
 }
 
 export function duration(span) {
-  const [size, unit] = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"]].find(([size]) => span >= 2 * size || span === size) ?? [SECOND, "s"];
+  const [size, unit] = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"]].find(([size]) => span >= 2 * size || (span === size && size < DAY)) ?? [SECOND, "s"];
   return `${Math.floor(Math.max(span, 0) / size)} ${unit}`;
 }
 

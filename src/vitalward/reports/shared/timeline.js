@@ -39,7 +39,7 @@ export class Timeline {
     const hasWaveforms = signals.some((name) => /^(ecg|ppg|abp)/.test(name));
     const spans = [...SPANS.filter((size) => size < this.longest && (hasWaveforms || size >= HOUR)), this.longest];
     this.buttons = spans.map((size) => {
-      const text = !source.now && size === this.longest ? "All" : size === DAY ? "24 h" : duration(size);
+      const text = !source.now && size === this.longest ? "All" : duration(size);
       return [size, el("button", { onclick: () => this.#zoom(size / this.span) }, text)];
     });
     const description = `Chart of ${signals.map(signalName).join(", ")}. Arrow keys move it; plus and minus zoom.`;
@@ -77,8 +77,8 @@ export class Timeline {
 
   /** Call often. While it can be seen, a chart of the present loads again as time passes. */
   tick() {
-    const isCurrent = this.error || this.range[1] > this.#loadedAt - MINUTE;
-    const isDue = this.source.now() - this.#loadedAt > Math.min(Math.max(this.span * AHEAD, 2 * SECOND), Math.max(this.span / 1_000, MINUTE / 2));
+    const isCurrent = this.error || this.end === null || this.range[1] > this.#loadedAt - MINUTE;
+    const isDue = Math.abs(this.source.now() - this.#loadedAt) > Math.min(Math.max(this.span * AHEAD, 2 * SECOND), Math.max(this.span / 1_000, MINUTE / 2));
     if (isCurrent && isDue && this.#isInSight && !document.hidden) this.#load();
   }
 

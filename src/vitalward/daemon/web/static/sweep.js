@@ -22,6 +22,7 @@ export class Sweep {
   #heardAt = performance.now();
   #drawnAt = 0;
   #pen = null;
+  #stamp = "";
   #frameLength = SECOND;
 
   constructor(signal, { speed = 1, hasScale = false } = {}) {
@@ -40,7 +41,7 @@ export class Sweep {
     [this.#frameLength, this.#heardAt] = [Math.min(length, 3 * SECOND), performance.now()];
     if (this.#pen === null || piece.end - this.#pen > this.#frameLength + SECOND) this.#pen = piece.end - this.#frameLength;
     this.#rescale(piece.end);
-    this.node.dataset.newest = frame.start;
+    this.#stamp = frame.start;
   }
 
   /** Stored pieces from just before it began, so that it does not start empty. */
@@ -89,6 +90,7 @@ export class Sweep {
       }
     }
     pen.globalAlpha = 1;
+    if (this.node.dataset.newest !== this.#stamp) this.node.dataset.newest = this.#stamp;
     if (this.hasScale && this.signal.startsWith("ecg")) {
       const bar = y(0) - y(1);
       rule(pen, width + 6, (height - bar) / 2, width + 6, (height + bar) / 2, colour("quiet"));

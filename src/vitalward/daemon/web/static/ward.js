@@ -31,7 +31,8 @@ class Tile {
     const alerts = worstFirst(patient.alerts).filter((alert, i, all) => all.findIndex((other) => other.rule === alert.rule && other.signals[0] === alert.signals[0]) === i);
     const loudest = alerts.find((alert) => alert.sounding);
     this.node.className = `tile ${patient.care.state} ${loudest ? `sounding ${loudest.priority}` : ""}`;
-    const readings = readingsOf(patient).slice(0, 2);
+    const hasOnlyPulse = patient.freshness.pulse_rate === "fresh" && patient.freshness.heart_rate !== "fresh";
+    const readings = readingsOf(patient).filter(({ key }) => key !== "heart_rate" || !hasOnlyPulse).slice(0, 2);
     refill(this.parts.head, patient.care, () => [el("h2", patient.patient), careBadge(patient.care)]);
     refill(this.parts.vitals, readings, () => readings.map(vital));
     refill(this.parts.foot, [alerts, currentTrust(patient)], () => [
@@ -39,7 +40,7 @@ class Tile {
       alerts.slice(0, MOST_BADGES).map(handledBadge),
       alerts.length > MOST_BADGES && el("small", `and ${alerts.length - MOST_BADGES} more`),
     ]);
-    const signal = patient.freshness.heart_rate ? "ecg" : patient.freshness.pulse_rate && "ppg";
+    const signal = patient.freshness.heart_rate && !hasOnlyPulse ? "ecg" : patient.freshness.pulse_rate && "ppg";
     if (signal === this.sweep?.signal) return false;
     this.sweep = signal && new Sweep(signal, { speed: 0.75 });
     fill(this.parts.strip, this.sweep?.node);
