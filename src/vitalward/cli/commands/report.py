@@ -3,8 +3,7 @@
 import gc
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -21,6 +20,10 @@ if TYPE_CHECKING:
     from vitalward.signals.recordings import Recording
 
 app = typer.Typer()
+
+# Imports make many objects that all live on. Searching them for garbage, as they are made
+# and again at exit, would be a quarter of the time for a file of glucose.
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def _files_optional(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,13 +62,13 @@ def report(
         raise InputError("a stored patient's alerts are those on record: drop --rules and --config")
     if out and out.resolve() in {file.resolve() for file in reading.files or ()}:
         raise InputError(f"--out {out} would overwrite a recording: name another file")
-    with _starting():
-        from vitalward.reports.report import Scope, recording_report
-        from vitalward.settings import load_settings
-        from vitalward.signals.recordings import ReadOptions
-        from vitalward.signals.times import FOREVER, NEVER
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from vitalward.reports.report import Scope, recording_report
+    from vitalward.settings import load_settings
+    from vitalward.signals.recordings import ReadOptions
+    from vitalward.signals.times import FOREVER, NEVER
 
-        policy = load_settings(config, rules or ())[1] if reading.files else None
+    policy = load_settings(config, rules or ())[1] if reading.files else None
     zone = ReadOptions(timezone=reading.timezone).zone
     start_ns = _time_ns("--start", start, zone) if start else NEVER
     end_ns = _time_ns("--end", end, zone) if end else FOREVER
@@ -92,17 +95,6 @@ def report(
         if reports:
             _write(reports, output, out)
         gc.freeze()
-
-
-@contextmanager
-def _starting() -> Iterator[None]:
-    """Imports make few cycles, and searching them for garbage is a quarter of a short run."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _time_ns(option: str, text: str, zone: tzinfo) -> int:
