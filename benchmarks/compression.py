@@ -1,7 +1,8 @@
 """The codecs on mitdb's first lead: size, error, hidden beats, alerts and speed.
 
-`python -m benchmarks.compression [PART...]` runs the named parts, or the first three. Ratios are
-against 11 bits a sample, from real bytes with the model's counted.
+`python -m benchmarks.compression [PART...]` runs the named parts, or the first two. Ratios are
+against 11 bits a sample, from real bytes with the model's counted. The slower parts use some of the
+held-out records, unless `--all` is given.
 """
 
 import io
@@ -35,19 +36,25 @@ FITTING = {101, 104, 108, 112, 115, 118, 122, 201, 202, 205, 208, 215, 223}
 RATE_HZ = 360.0
 BEAT_SYMBOLS = list("NLRBAaJSVrFejnE/fQ?")
 WINDOWS_S = ((0.05, 0.05), (0.1, 0.1), (0.25, 0.4))
-LIVE_S = 480
+LIVE_S = 420
+CS_S = 360  # Recovery is slow, so `cs` files are measured on this much of each record.
+EVERY_RECORD = "--all" in sys.argv
 
 
 @cache
 def mitdb():
     records = {}
     for path in sorted((recordings() / "mitdb").glob("*.hea")):
-        name = str(path.with_suffix(""))
-        counts = wfdb.rdrecord(name, physical=False, channels=[0]).d_signal[:, 0] - 1024
-        notes = wfdb.rdann(name, "atr")
+        counts = np.rint(200 * read_recording(path, channels={"ecg": "1"}).samples("ecg").values)
+        notes = wfdb.read_annotations(path.with_suffix(".atr"))
         frame = Waveform(path.stem, "ecg", 0, RATE_HZ, counts.astype(np.int16), 1 / 200)
         records[int(path.stem)] = frame, np.asarray(notes.sample), np.array(notes.symbol)
     return records
+
+
+def some(every=1):
+    numbers = mitdb() if EVERY_RECORD else sorted(set(mitdb()) - FITTING)[::every]
+    return {number: mitdb()[number][0] for number in numbers}
 
 
 def timed(work):
@@ -62,12 +69,6 @@ def through_file(frame, codec, prdn=9.0, classic=False):
     file.seek(0)
     frames, cpu_s = timed(lambda: list(decompress_file(file, Summary(), classic=classic)))
     return size, np.concatenate([f.values for f in frames]), cpu_s
-
-
-@cache
-def filed(number, codec):
-    codec, _, classic = codec.partition(" ")
-    return through_file(mitdb()[number][0], codec, classic=bool(classic))
 
 
 def live(frame, codec, prdn=9.0):
@@ -131,17 +132,22 @@ def f1(counts):
     return f"F1 {held[0] / held[1]:.4f} ({whole[0] / whole[1]:.4f})"
 
 
-def files():
+def files(codecs=(*CODECS, "cs classic")):
     print("Files: held-out (all) ratio, PRDN %, PRD %; decoding speed; beat F1; V beats under 0.9")
-    for codec in (*CODECS, "cs classic"):
+    for codec in codecs:
         through_file(mitdb()[101][0].cut(0, 20_000), codec.split()[0])
-        rows, counts, misses, cpu_s = {}, {}, 0, 0
-        for number, (frame, _, _) in mitdb().items():
-            size, decoded, spent_s = filed(number, codec)
+        rows, counts, misses, cpu_s, seconds = {}, {}, 0, 0, 0
+        name, _, classic = codec.partition(" ")
+        for number, (whole, _, _) in mitdb().items():
+            frame = (
+                whole.cut(0, int(CS_S * RATE_HZ)) if name == "cs" and not EVERY_RECORD else whole
+            )
+            size, decoded, spent_s = through_file(frame, name, classic=bool(classic))
+            seconds += frame.end_ns / SECOND
             rows[number] = ratio(frame, size), *errors(frame, decoded)
             counts[number], cpu_s = beat_counts(number, decoded), cpu_s + spent_s
             misses += ventricular_misses(number, decoded)
-        speed = sum(f.end_ns for f, _, _ in mitdb().values()) / SECOND / cpu_s
+        speed = seconds / cpu_s
         print(f"{codec:11}{means(rows)}{speed:8.0f}x  {f1(counts)}  {misses[:-1]} of {misses[-1]}")
 
 
@@ -179,7 +185,7 @@ def packets():
     print(f"Live packets, first {LIVE_S} s: ratio, PRDN %, PRD %, % at full rate; speed; beat F1")
     for codec in CODECS:
         rows, counts, misses, cpu_s = {}, {}, 0, 0
-        for number, (whole, _, _) in mitdb().items():
+        for number, whole in some().items():
             frame = whole.cut(0, int(LIVE_S * RATE_HZ))
             size, decoded, spent_s, full_rate = live(frame, codec)
             rows[number] = ratio(frame, size), *errors(frame, decoded), 100 * full_rate
@@ -190,17 +196,25 @@ def packets():
 
 
 def distortion():
-    print(f"Ratio by PRDN: wavelet and model in files, then live (first {LIVE_S // 2} s)")
+    print("Ratio by PRDN: wavelet and model in files, then live")
     for prdn in (2, 5, 9, 15, 25):
-        rows = {}
-        for number, (frame, _, _) in mitdb().items():
-            start = frame.cut(0, int(LIVE_S // 2 * RATE_HZ))
-            rows[number] = [
-                ratio(part, send(part, codec, prdn)[0])
-                for send, part in ((through_file, frame), (live, start))
-                for codec in ("wavelet", "model")
+        rows = []
+        for frame in some(every=3).values():
+            sizes = [
+                compress_file([frame], io.BytesIO(), c, prdn).bytes for c in ("wavelet", "model")
             ]
-        print(f"{prdn:3}%{means(rows)}")
+            # The first minute of a live `model` stream is `wavelet`.
+            sent = loopback(
+                Encoder("model", prdn), in_seconds([frame.cut(0, int(LIVE_S * RATE_HZ))])
+            )
+            size, samples = Counter(), Counter()
+            for packet, decoded in sent:
+                size[decoded.codec if decoded else "model"] += len(packet)
+                if decoded:
+                    samples[decoded.codec] += len(decoded.waveform.samples)
+            live_ratios = [samples[c] * 11 / 8 / size[c] for c in ("wavelet", "model")]
+            rows.append([*(ratio(frame, bytes_) for bytes_ in sizes), *live_ratios])
+        print(f"{prdn:3}%", *(f"{mean:8.1f}" for mean in np.mean(rows, axis=0)))
 
 
 @cache
@@ -228,12 +242,12 @@ def _unmatched(alerts, others):
 
 
 def alerts():
-    original = {number: _physiological(frame) for number, (frame, _, _) in mitdb().items()}
+    original = {number: _physiological(frame) for number, frame in some().items()}
     print("Physiological alerts:", dict(Counter(a.rule for v in original.values() for a in v)))
     for codec in CODECS:
         lost, added = Counter(), Counter()
-        for number, (frame, _, _) in mitdb().items():
-            again = _physiological(_with_values(frame, filed(number, codec)[1]))
+        for number, frame in some().items():
+            again = _physiological(_with_values(frame, through_file(frame, codec)[1]))
             lost.update(f"{rule} {number}" for rule in _unmatched(original[number], again))
             added.update(f"{rule} {number}" for rule in _unmatched(again, original[number]))
         print(f"{codec:9} lost {dict(lost)}, added {dict(added)}")
@@ -242,7 +256,7 @@ def alerts():
 def tampering():
     """Each bidmc record untouched, and with the next other person's ECG from 180 s to 240 s."""
     people, pairs = [], []
-    for path in sorted((recordings() / "bidmc").glob("*.hea")):
+    for path in sorted((recordings() / "bidmc").glob("*.hea"))[:: 1 if EVERY_RECORD else 2]:
         recording = read_recording(path)
         people.append(path.read_text().partition("#person")[2].split()[0])
         signals = (recording.samples(name).values[:60_000] for name in ("ecg", "ppg"))
@@ -271,7 +285,7 @@ def tampering():
 
 def main():
     parts = {part.__name__: part for part in (flac, files, alerts, packets, distortion, tampering)}
-    for name in sys.argv[1:] or list(parts)[:3]:
+    for name in [name for name in sys.argv[1:] if name != "--all"] or list(parts)[:2]:
         parts[name]()
         print(flush=True)
 
