@@ -92,7 +92,8 @@ def main():
             for output in ("json", "html"):
                 own = cost("-m", "vitalward", "report", path, "--format", output, repeats=repeats)
                 show(f"{days} days: report --format {output}", own, peer)
-        cost("-m", "vitalward", "report", recordings() / "mitdb/101.hea")
+        for command in ("replay", "report"):
+            cost("-m", "vitalward", command, recordings() / "mitdb/101.hea")
         for minutes in (144, 1_440):
             hours, header = f"{minutes / 60:g} hours", folder / f"{minutes}.hea"
             peer = cost("-c", NEUROKIT, header.with_suffix(".dat"), inside)

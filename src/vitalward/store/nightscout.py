@@ -210,7 +210,8 @@ def _mark(connection: Connection, patient: str, ids: Sequence[str], **marks: boo
 def cursor(connection: Connection, patient: str, url: str) -> int | None:
     """Up to when a followed collection has been read."""
     named = (cursors.c.patient == patient) & (cursors.c.source == _source(url))
-    return connection.scalar(select(cursors.c.time_ns).where(named))
+    time_ns: int | None = connection.scalar(select(cursors.c.time_ns).where(named))
+    return time_ns
 
 
 def save_cursor(connection: Connection, patient: str, url: str, time_ns: int) -> None:

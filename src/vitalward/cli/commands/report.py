@@ -66,7 +66,7 @@ def report(
     from vitalward.reports.report import Scope, recording_report
     from vitalward.settings import load_settings
     from vitalward.signals.recordings import ReadOptions
-    from vitalward.signals.times import FOREVER, NEVER
+    from vitalward.signals.times import DAY, FOREVER, NEVER
 
     policy = load_settings(config, rules or ())[1] if reading.files else None
     zone = ReadOptions(timezone=reading.timezone).zone
@@ -79,7 +79,11 @@ def report(
     def add(recording: "Recording") -> None:
         assert policy
         patient, extent_ns = recording.patient, (recording.start_ns, recording.end_ns)
-        slices = with_progress(recording.frames(), patient, *extent_ns)
+        # The rules' working memory grows with a slice, and years of readings would be one.
+        is_sparse = all(signal.rate_hz is None for signal in recording.signals.values())
+        slices = with_progress(
+            recording.frames(30 * DAY if is_sparse else None), patient, *extent_ns
+        )
         reports.append(recording_report(policy, patient, slices, extent_ns, scope))
 
     try:

@@ -85,8 +85,8 @@ class _Follower:
         parent.up.labels(*self._labels).set(0)
 
     async def run(self, session: aiohttp.ClientSession) -> None:
-        names = {"patient": self._patient, "url": self._url}
-        saved_ns = await self._storage.read(lambda c: nightscout.cursor(c, **names))
+        patient, url = self._patient, self._url
+        saved_ns = await self._storage.read(lambda c: nightscout.cursor(c, patient, url))
         # The cursor is the newest document at the last sweep. So the next sweep covers all of a
         # gap that an uploader has filled since, however long.
         polled_ns = cursor_ns = saved_ns or time.time_ns()
@@ -103,7 +103,9 @@ class _Follower:
                     self._seen = {k: v for k, v in self._seen.items() if v[0] >= start_ns}
                     times_ns = (time_ns for time_ns, _ in self._seen.values() if time_ns <= now_ns)
                     cursor_ns = max([cursor_ns, *times_ns])
-                    save = partial(nightscout.save_cursor, **names, time_ns=cursor_ns)
+                    save = partial(
+                        nightscout.save_cursor, patient=patient, url=url, time_ns=cursor_ns
+                    )
                     await self._storage.write(save)
             except SiteError as error:
                 self._note(error)
