@@ -11,6 +11,7 @@ from wfdb.processing import compare_annotations, xqrs_detect
 
 from benchmarks import recordings
 from vitalward import detect_beats
+from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
 from vitalward.models.pulses import PulseDetector
 from vitalward.signals.batches import Segments
@@ -181,11 +182,32 @@ def ward(patients=2_500, seconds=20):
         print(f"{name}, {patients} patients: {cost_us:.1f} µs a one-second frame, {state} B each")
 
 
+def arrhythmia_cost(patients=2_500, seconds=40):
+    """The cost grows with noise and ectopy, so each ward mixes all the records of a set."""
+    for folder in ("bidmc", "mitdb", "challenge2015"):
+        records = [(lead(channels), round(record.fs)) for _, record, channels in read(folder)]
+        rate_hz = records[0][1]
+        leads = np.array([samples[: 280 * rate_hz] for samples, _ in records], np.float32)
+        which = np.arange(patients)[:, None] % len(leads)
+        starts = np.arange(patients)[:, None] * (280 - seconds) * rate_hz // patients
+        detector, arrhythmias, spent = BeatDetector(), Arrhythmias(), []
+        for second in range(seconds):
+            frames = leads[which, starts + second * rate_hz + np.arange(rate_hz)]
+            batch = segments(frames, rate_hz, second)
+            traced = detector.trace(batch)
+            began = time.process_time()
+            arrhythmias.update(batch.slots, *traced)
+            spent.append(time.process_time() - began)
+        cost_us, state = np.mean(spent[seconds // 2 :]) / patients * 1e6, len(arrhythmias.save(0))
+        print(f"arrhythmias, {folder}: {cost_us:.1f} µs more a second, {state} B each")
+
+
 def main():
     beats_beside_peers()
     alarms()
     stopped_hearts_and_pulses()
     ward()
+    arrhythmia_cost()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
-"""The shipped rules: alarms on challenge2015, glucose events on azt1d, and the cost of a batch."""
+"""The shipped rules: alarms on challenge2015, mitdb and bidmc, glucose on azt1d, and their cost."""
 
 import time
 from collections import Counter
 
 import numpy as np
+import wfdb
 
 from benchmarks import recordings
+from benchmarks.beats import BEAT_SYMBOLS, TUNING
 from vitalward import read_recording
+from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
 from vitalward.models.glucose.trends import GlucoseTrends
 from vitalward.models.pulses import PulseDetector
@@ -15,9 +18,13 @@ from vitalward.monitors.watch import Watch
 from vitalward.pipeline.lanes import RHYTHM_SIGNALS
 from vitalward.signals.batches import Segments, Series
 from vitalward.signals.catalogue import BUILT_IN, GLUCOSE_HOLD_NS, TICK_NS
-from vitalward.signals.times import DAY, MILLISECOND, MINUTE, SECOND
+from vitalward.signals.times import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
-ALARMS = ("Asystole", "Bradycardia", "Tachycardia")
+VT, VF, IRREGULAR = "VentricularTachycardia", "VentricularFibrillation", "IrregularRhythm"
+POOLS = {"rate": ("Asystole", "Bradycardia", "Tachycardia"), "ventricular": (VT, VF)}
+RULE_FOR = {"Ventricular_Tachycardia": VT, "Ventricular_Flutter_Fib": VF}
+# The ventricular and irregular rules were adjusted on these records of mitdb, and on none of bidmc.
+SEEN = TUNING | {"205", "223"}
 ALARM_FROM_NS, ALARM_TO_NS = 284 * SECOND, 305 * SECOND
 JITTER_NS = 15 * SECOND
 AZT1D_COLUMNS = {"glucose": ["CGM", "Readings (CGM / BGM)"]}
@@ -38,17 +45,21 @@ def rhythm_series(recording):
         timing = zero, np.array([SECOND / rate_hz]), np.array([float(rate_hz)]), np.zeros(1, bool)
         segments = Segments(zero, *timing, offsets, samples.astype(np.float32))
         detector = BeatDetector() if signal == "ecg" else PulseDetector()
-        slots, times_ns, *columns = detector.update(segments).ticks
-        for name, values in zip(RHYTHM_SIGNALS[signal], columns, strict=False):
+        rhythm, cells = detector.trace(segments)
+        slots, times_ns, *columns = rhythm.ticks
+        if signal == "ecg":
+            columns += Arrhythmias().update(zero, rhythm, cells)
+        for name, values in zip(RHYTHM_SIGNALS[signal], columns, strict=True):
             series[name] = Series(slots, times_ns, values)
     return series
 
 
-def alarm_records(folder, pattern="[abt]*.hea"):
+def alarm_records(folder, pattern="*.hea"):
     """Each record's name, the rule for its alarm, whether the alarm was true, and its series."""
     for header in sorted(folder.glob(pattern)):
         rule, label = (line[1:].strip() for line in header.read_text().splitlines()[-2:])
-        yield header.stem, rule, label == "True alarm", rhythm_series(read_recording(header))
+        series = rhythm_series(read_recording(header))
+        yield header.stem, RULE_FOR.get(rule, rule), label == "True alarm", series
 
 
 def priorities_at_alarm(rule_set, rule, series):
@@ -65,19 +76,78 @@ def alarms(rule_set, records):
     counts = Counter()
     for name, rule, is_true, series in records:
         priorities = priorities_at_alarm(rule_set, rule, series)
-        # The rules were adjusted on the records whose number is under 500.
-        for part in ("all", "held out") if int(name[1:4]) >= 500 else ("all",):
-            counts[part, rule, is_true, "records"] += 1
-            counts[part, rule, is_true, "raised"] += bool(priorities)
-            counts[part, rule, is_true, "high"] += "high" in priorities
-    print(f"{'challenge2015':22}{'true raised':>13}{'true high':>13}{'false high':>13}")
+        # The rules were adjusted on the records whose number is under this.
+        first_held_out = 700 if rule in POOLS["ventricular"] else 500
+        for part in ("all", "held out") if int(name[1:4]) >= first_held_out else ("all",):
+            for row in rule, *(f"{pool}, pooled" for pool in POOLS if rule in POOLS[pool]):
+                counts[part, row, is_true, "records"] += 1
+                counts[part, row, is_true, "raised"] += bool(priorities)
+                counts[part, row, is_true, "high"] += "high" in priorities
+    print(f"{'challenge2015':32}{'true raised':>13}{'true high':>13}{'false high':>13}")
     for part in ("held out", "all"):
-        for rule in ALARMS:
+        for rule in (row for pool in POOLS for row in (*POOLS[pool], f"{pool}, pooled")):
             cells = (
                 f"{counts[part, rule, is_true, what]}/{counts[part, rule, is_true, 'records']}"
                 for is_true, what in ((True, "raised"), (True, "high"), (False, "high"))
             )
-            print(f"{part + ' ' + rule:22}" + "".join(f"{cell:>13}" for cell in cells))
+            print(f"{part + ' ' + rule:32}" + "".join(f"{cell:>13}" for cell in cells))
+
+
+def annotated_spans(header):
+    """For each rule, the spans in seconds that annotations give its rhythm, and those that count.
+
+    A tachycardia counts if it has 5 ventricular beats at over 100 a minute, flutter if it lasts
+    4 s, and atrial fibrillation if it lasts 2 min. Any ventricular span excuses either alarm.
+    """
+    notes = wfdb.read_annotations(header.with_suffix(""), annotator="atr")
+    times_s, symbols = np.array(notes.sample) / 360, np.array(notes.symbol)
+    changes = np.flatnonzero(symbols == "+")
+    ends_s = [*times_s[changes[1:]], times_s[-1]]
+    spans = {}
+    for change, end_s in zip(changes, ends_s, strict=True):
+        rhythm = notes.aux_note[change].strip("(\0")
+        spans.setdefault(rhythm, []).append((times_s[change], end_s))
+    beats_s = times_s[np.isin(symbols, BEAT_SYMBOLS)]
+    runs, flutter, atrial = (spans.get(rhythm, []) for rhythm in ("VT", "VFL", "AFIB"))
+    inside = [beats_s[(beats_s >= start_s) & (beats_s < end_s)] for start_s, end_s in runs]
+    fast = [(at[0], at[-1]) for at in inside if len(at) >= 5 and np.diff(at).mean() < 0.6]
+    return {
+        VT: (runs + flutter, fast),
+        VF: (runs + flutter, [span for span in flutter if span[1] - span[0] >= 4]),
+        IRREGULAR: (atrial + spans.get("AFL", []), [s for s in atrial if s[1] - s[0] >= 120]),
+    }
+
+
+def annotated_rhythms(rule_set, folder):
+    """A ventricular span is found if its alert is open within 10 s, an atrial one at any time."""
+    counts, hours = Counter(), Counter()
+    for header in sorted([*folder.glob("mitdb/*.hea"), *folder.glob("bidmc/*.hea")]):
+        series = rhythm_series(read_recording(header))
+        alerts, end_ns = judge(rule_set, series), series["heart_rate"].times_ns[-1]
+        part, spans = "bidmc", dict.fromkeys((VT, VF, IRREGULAR), ((), ()))
+        if header.parent.name == "mitdb":
+            part = "mitdb seen" if header.stem in SEEN else "mitdb held out"
+            spans = annotated_spans(header)
+        for rule, (shown, counted) in spans.items():
+            own = [alert for alert in alerts if alert.rule == rule]
+            open_s = [(a.raised_ns / SECOND, (a.resolved_ns or end_ns) / SECOND) for a in own]
+            hours[part, rule] += (end_ns - sum(b - a for a, b in shown) * SECOND) / HOUR
+            lag_s = 60 if rule == IRREGULAR else 10
+            for alert, (raised_s, _) in zip(own, open_s, strict=True):
+                if not any(start_s <= raised_s <= end_s + lag_s for start_s, end_s in shown):
+                    counts[part, rule, "false"] += 1
+                    counts[part, rule, "high"] += alert.priority == "high"
+            for start_s, end_s in counted:
+                by_s = end_s if rule == IRREGULAR else start_s + 10
+                counts[part, rule, "spans"] += 1
+                counts[part, rule, "found"] += any(a <= by_s and b >= start_s for a, b in open_s)
+    print(f"\n{'':40}{'spans found':>12}{'other hours':>12}{'alerts':>8}{'high':>6}{'an hour':>9}")
+    for (part, rule), other in sorted(hours.items()):
+        found, spans, false, high = (
+            counts[part, rule, what] for what in ("found", "spans", "false", "high")
+        )
+        cells = f"{f'{found}/{spans}':>12}{other:12.1f}{false:8}{high:6}{false / other:9.2f}"
+        print(f"{part:16}{rule:24}{cells}")
 
 
 def consensus_onsets(times_ns, beyond):
@@ -125,7 +195,8 @@ def cost(rule_set, patients=4_000, seconds=30):
     watch = Watch(rule_set, BUILT_IN)
     for slot in range(patients):
         watch.assign(slot, str(slot), {})
-    normal = dict(zip(RHYTHM_SIGNALS["ecg"] + RHYTHM_SIGNALS["ppg"], (70, 0.5, 1) * 2, strict=True))
+    normal = dict(zip(RHYTHM_SIGNALS["ecg"], (70, 0.5, 1, 0, 0, 3), strict=True))
+    normal |= zip(RHYTHM_SIGNALS["ppg"], (70, 0.5, 1), strict=True)
     spent_s = []
     for call in range(20 * seconds):
         slots = np.repeat(np.arange(call % 20, patients, 20), 4)
@@ -152,6 +223,7 @@ def cost(rule_set, patients=4_000, seconds=30):
 def main():
     rule_set = load_rules()
     alarms(rule_set, alarm_records(recordings() / "challenge2015"))
+    annotated_rhythms(rule_set, recordings())
     glucose(rule_set, recordings() / "azt1d")
     cost(rule_set)
 

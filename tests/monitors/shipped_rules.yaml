@@ -167,3 +167,53 @@ tests:
     expect:
       - {alert: PulseUnusable, onset: 5s, raised: 25s, resolved: 45s}
       - {alert: PressureUnusable, onset: 5s, raised: 25s, resolved: never}
+
+  - name: four ventricular beats are no alarm, and runs close together are one
+    every: 1s
+    series:
+      ventricular_run: 0x5 4 0x5 3 6 0x5 5 0x15
+    expect:
+      - alert: VentricularTachycardia
+        raised: 12s
+        resolved: 29s
+        priority: high
+        summary: "Ventricular tachycardia: 6 ventricular beats in a row at over 100 /min"
+
+  - name: a calm, good pulse lowers ventricular alarms to medium
+    every: 1s
+    series:
+      ventricular_run: &run 0x10 6x10
+      fibrillation: &fibrillating 0x10 3+1x10
+      pulse_rate: 70x20
+      pulse_gap: 0.8x20
+      ppg_quality: 1x20
+    expect:
+      - {alert: VentricularTachycardia, raised: 10s, priority: medium}
+      - {alert: VentricularFibrillation, onset: 7s, raised: 11s, priority: medium}
+
+  - name: a pulse that keeps up with the run does not
+    every: 1s
+    series: {ventricular_run: *run, abp_rate: 70x12 130x8, abp_gap: 0.3x20, abp_quality: 1x20}
+    expect:
+      - {alert: VentricularTachycardia, priority: high}
+
+  - name: nor does one that stops, and a poor ECG hides neither
+    every: 1s
+    series:
+      ventricular_run: *run
+      fibrillation: *fibrillating
+      ecg_quality: 0x20
+      pulse_rate: 70x20
+      pulse_gap: 0.5x10 1+1x10
+      ppg_quality: 1x20
+    only: [VentricularTachycardia, VentricularFibrillation]
+    expect:
+      - {alert: VentricularTachycardia, priority: high}
+      - {alert: VentricularFibrillation, priority: high}
+
+  - name: a rhythm is irregular once it has been so for 30 s
+    every: 1s
+    series:
+      irregularity: 3x10 12x20 3x10 12x60 9x70 3x70
+    expect:
+      - {alert: IrregularRhythm, onset: 40s, raised: 70s, resolved: 230s, priority: low}

@@ -23,7 +23,7 @@ from vitalward.models.choice import (
     quantile,
     ramp,
 )
-from vitalward.models.grid import GRID_STATE, resample
+from vitalward.models.grid import GRID_STATE, Cells, resample
 from vitalward.models.peaks import BLIND_TICK, PEAK, PEAKS_STATE, Filters, find_peaks
 from vitalward.signals.batches import Segments
 from vitalward.signals.state import StateTable
@@ -230,6 +230,10 @@ class Detector:
 
     def update(self, segments: Segments) -> Rhythm:
         """The ticks that these segments cover and the beats that they decide."""
+        return self.trace(segments)[0]
+
+    def trace(self, segments: Segments) -> tuple[Rhythm, Cells]:
+        """As `update`, with the waveform on the grid for a later stage."""
         if len(segments.slots):
             self.grow(int(segments.slots[-1]) + 1)
         rows: Any = self._state.rows
@@ -239,7 +243,8 @@ class Detector:
         ticks, tick_wholes, tick_reals, beats, beat_wholes, beat_reals = _follow(
             rows["rhythm"], rows["waves"], events, self._weights, pulsatile
         )
-        return Rhythm(
+        rhythm = Rhythm(
             Ticks(*tick_wholes[:, :ticks], *tick_reals[:, :ticks]),
             Beats(*beat_wholes[:, :beats], *beat_reals[:, :beats]),
         )
+        return rhythm, cells

@@ -7,6 +7,7 @@ from vitalward.signals.catalogue import Catalogue
 # Each is derived in the same batch as the samples of its source, and so never waits for them.
 _SOURCES = {
     **dict.fromkeys(("heart_rate", "beat_gap", "ecg_quality"), "ecg"),
+    **dict.fromkeys(("ventricular_run", "fibrillation", "irregularity"), "ecg"),
     **dict.fromkeys(("pulse_rate", "pulse_gap", "ppg_quality"), "ppg"),
     **dict.fromkeys(("abp_rate", "abp_gap", "abp_quality"), "abp"),
     **dict.fromkeys(("glucose_rate", "iob"), "glucose"),

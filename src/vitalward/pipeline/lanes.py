@@ -7,6 +7,7 @@ from typing import Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
 from vitalward.models.pulses import PulseDetector
 from vitalward.models.rhythm import Rhythm
@@ -29,9 +30,12 @@ _DETECTORS = {
     "ppg": PulseDetector,
     "abp": PulseDetector,
 }
-# The names of each detector's rate, gap and quality.
+# The names of each detector's rate, gap and quality, then those of the ECG's `Findings`.
 RHYTHM_SIGNALS = {
-    "ecg": ("heart_rate", "beat_gap", "ecg_quality"),
+    "ecg": (
+        *("heart_rate", "beat_gap", "ecg_quality"),
+        *("ventricular_run", "fibrillation", "irregularity"),
+    ),
     "ppg": ("pulse_rate", "pulse_gap", "ppg_quality"),
     "abp": ("abp_rate", "abp_gap", "abp_quality"),
 }
@@ -55,10 +59,16 @@ class Lane:
         self._is_waveform = signal.form == "waveform"
         self._joiner = Joiner(exact=source == "recording")
         self._detector = _DETECTORS[name]() if name in _DETECTORS else None
+        self._arrhythmias = Arrhythmias() if name == "ecg" else None
         self.watchdog = None
         if signal.watched and source != "history":
             self.watchdog = Watchdog(name, signal.hold_ns, live=source == "live")
-        parts = {"order": self._joiner, "beats": self._detector, "watchdog": self.watchdog}
+        parts = {
+            "order": self._joiner,
+            "beats": self._detector,
+            "arrhythmias": self._arrhythmias,
+            "watchdog": self.watchdog,
+        }
         self.stages: dict[str, Stateful] = {
             f"{name}.{part}": stage for part, stage in parts.items() if stage is not None
         }
@@ -95,8 +105,11 @@ class Lane:
     def _derive(self, segments: Segments, into: Batch) -> None:
         into.waveforms[self._name] = segments
         if self._detector is not None:
-            rhythm = into.rhythms[self._name] = self._detector.update(segments)
+            rhythm, cells = self._detector.trace(segments)
+            into.rhythms[self._name] = rhythm
             slots, times_ns, *values = rhythm.ticks
+            if self._arrhythmias is not None:
+                values += self._arrhythmias.update(segments.slots, rhythm, cells)
             if len(slots):
                 for name, own in zip(RHYTHM_SIGNALS.get(self._name, ()), values, strict=False):
                     into.derived[name] = Series(slots, times_ns, own)

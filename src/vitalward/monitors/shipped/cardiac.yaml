@@ -6,6 +6,10 @@ parameters:
   asystole: 4 s
   slow_heart: 40 /min
   fast_heart: 140 /min
+  ventricular_beats: 5
+  longest_fibrillation: 4 s
+  calm_pulse: 100 /min
+  irregular_heart: 9.5 %
   usable_quality: 0.5
   good_quality: 0.8
 rules:
@@ -42,6 +46,32 @@ rules:
     clear: historically[0,10s](heart_rate <= fast_heart)
     priority: high
     summary: Heart rate is {heart_rate}, above {fast_heart}
+
+  # A pulse that keeps up with the run, or misses a beat, agrees with the ECG.
+  - alert: VentricularTachycardia
+    require: ventricular_run < ventricular_beats
+    clear: historically[0,10s](ventricular_run < ventricular_beats)
+    priority: high
+    medium_if:
+      - ppg_quality >= good_quality and pulse_rate <= calm_pulse and pulse_gap * pulse_rate < 90
+      - abp_quality >= good_quality and abp_rate <= calm_pulse and abp_gap * abp_rate < 90
+    summary: "Ventricular tachycardia: {ventricular_run} ventricular beats in a row at over 100 /min"
+
+  - alert: VentricularFibrillation
+    require: fibrillation < longest_fibrillation
+    clear: historically[0,10s](fibrillation < longest_fibrillation)
+    lasted: fibrillation
+    priority: high
+    medium_if:
+      - ppg_quality >= good_quality and pulse_gap < asystole / 2 and pulse_rate <= fast_heart
+      - abp_quality >= good_quality and abp_gap < asystole / 2 and abp_rate <= fast_heart
+    summary: Ventricular fibrillation or flutter for {fibrillation}
+
+  - alert: IrregularRhythm
+    require: once[0,30s](irregularity < irregular_heart)
+    clear: historically[0,1min](irregularity < 0.8 * irregular_heart)
+    priority: low
+    summary: The rhythm is irregular, as in atrial fibrillation; intervals change by {irregularity}
 
   - alert: EcgUnusable
     require: once[0,4s](ecg_quality >= usable_quality)
