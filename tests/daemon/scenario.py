@@ -2,6 +2,7 @@
 
 from vitalward.pipeline.replay import replay
 from vitalward.settings import load_settings
+from vitalward.signals import wire
 from vitalward.signals.times import HOUR, MINUTE, SECOND
 from vitalward.simulator import Event, VirtualPatient
 
@@ -18,7 +19,8 @@ def one_second_frames(number, start_ns, duration_ns, every_ns=2 * MINUTE):
         f"p{number}", number, start_ns, script, signals=signals, history_ns=HOUR
     )
     ends_ns = range(start_ns + SECOND, start_ns + duration_ns + 1, SECOND)
-    return [frame for end_ns in ends_ns for frame in patient.frames(end_ns)]
+    frames = (frame for end_ns in ends_ns for frame in patient.frames(end_ns))
+    return [piece for frame in frames for piece in wire.split(frame)]
 
 
 def episodes(alerts):

@@ -95,6 +95,7 @@ def test_saving_and_loading_among_other_patients_changes_nothing(policy, frames,
 def test_a_profile_outlives_state_that_no_longer_fits(policy, frames):
     first, second = Pipeline(policy, "recording"), Pipeline(policy, "recording")
     first.update(clip(frames, NEVER, 145 * SECOND), 145 * SECOND)
+    first.finish(145 * SECOND)
     assert not second.load("p", b"\xc1", first.vetters.profiles(0))
     outcome = second.update(clip(frames, 280 * SECOND, END_NS), END_NS)
     assert "EcgManipulated" in [alert.rule for alert in outcome.alerts]

@@ -11,7 +11,11 @@ Kind = Literal["physiological", "predictive", "technical", "integrity"]
 Priority = Literal["high", "medium", "low"]
 
 # Raised on a clock rather than by a formula, so no rule file may take these names.
-BUILT_IN_ALERTS = ("SignalStale", "ClockAhead", "ClockBehind", "MonitoringStopped")
+BUILT_IN_ALERTS = (
+    *("SignalStale", "ClockAhead", "ClockBehind"),
+    *("MonitoringStopped", "MonitoringImpaired", "BrokerUnreachable", "DiskLow"),
+    *("DeliveryFailing", "TestNotification", "RecordUnreachable", "RecordRefused", "RecordBehind"),
+)
 
 
 def alert_id(patient: str, rule: str, onset_ns: int, signal: str = "") -> str:

@@ -90,6 +90,15 @@ class Watch:
             source = other._rules[name]
             self._rules[name].load(slot, source.save(theirs), source.open.get(theirs))
 
+    def end_alerts(self, slot: int, now_ns: int) -> list[Alert]:
+        """The rules keep their windows, so a condition that lasts alarms at its next sample."""
+        ended = []
+        for episodes in self._rules.values():
+            if alert := episodes.open.get(slot):
+                ended.append(alert.resolved_at(now_ns))
+                episodes.load(slot, episodes.save(slot), None)
+        return ended
+
     def update(self, series: Mapping[str, Series], now_ns: int) -> list[Alert]:
         """Judge new samples. Call it without any too, as time passes: rows may be waiting."""
         self._now_ns = now_ns

@@ -136,15 +136,11 @@ class Pipeline:
             watchdog.forget_if_silent(self.slot(patient), now_ns)
 
     def end_alerts(self, patient: str, now_ns: int, *, only_stale: bool) -> list[Alert]:
-        """The rules keep their windows, so a condition that lasts alarms at its next sample."""
+        """End a patient's open alerts by hand."""
         slot, alerts = self.slot(patient), []
         for watchdog in self._watchdogs():
             alerts += watchdog.end(slot, now_ns, self.patients, clock=not only_stale)
-        for episodes in () if only_stale else self.watch._rules.values():
-            if alert := episodes.open.get(slot):
-                alerts.append(alert.resolved_at(now_ns))
-                episodes.load(slot, episodes.save(slot), None)
-        return alerts
+        return alerts if only_stale else alerts + self.watch.end_alerts(slot, now_ns)
 
     def take_failures(self) -> list[str]:
         """The rules and models that have raised an exception since this was last called."""
