@@ -24,7 +24,7 @@ _OPERATORS = {
     "xor": ("either {0} or {1}, but not both", "exactly one of these"),
     "iff": ("{0} exactly when {1}", "both or neither of these"),
     "->": ("if {0}, then {1}", "if the first of these, then the second"),
-    "not": ("it is not so that {0}", "the opposite of this"),
+    "not": ("it is not so that {0}", "this must not hold"),
     "historically": ("throughout {when}, {0}", "throughout {when}"),
     "always": ("throughout {when}, {0}", "throughout {when}"),
     "once": ("at some time in {when}, {0}", "at some time in {when}"),

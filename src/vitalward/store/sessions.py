@@ -39,7 +39,7 @@ _USER = (
     .select_from(_LIVE)
     .where(sessions.c.secret_hash == bindparam("hash"), sessions.c.renewed_ns > bindparam("since"))
 )
-_HASHES = bindparam("hashes", expanding=True)
+_HASHES = bindparam("hashes", type_=LargeBinary, expanding=True)
 _STANDING = (
     select(sessions.c.secret_hash)
     .select_from(_LIVE)

@@ -94,7 +94,7 @@ def test_a_night_from_login_through_an_alert_and_a_lost_daemon_to_revocation(dae
     expect(page).to_have_title("!!! zed: Glucose urgent low · vitalward")
     expect(page.locator(".banner.alarm")).to_have_count(0)
     expect(page.locator(".tile .value")).to_have_text(["45", "100"])
-    expect(tile(page, "abe")).to_contain_text("Learning")
+    expect(tile(page, "abe")).to_contain_text("Glucose learning")
     expect(tile(page, "zed").get_by_title("acknowledged by nurse")).to_be_visible()
 
     api("users/nurse", method="DELETE")

@@ -40,8 +40,8 @@ function why({ explanation, evidence }) {
 
 function partRow(part, units) {
   const [name, symbol] = { 1: ["Held", "check"], 0: ["Unknown", "unknown"], "-1": ["Failed", "cross"] }[part.verdict];
-  const margin = part.robustness === 0 ? " at the limit" : part.robustness !== null && part.unit !== null && ` by ${amount(Math.abs(part.robustness), part.unit)}`;
   const values = Object.entries(part.values).map(([signal, value]) => `${signalName(signal)} was ${amount(value, units[signal])}`);
+  const margin = part.robustness === 0 ? " at the limit" : part.robustness !== null && (part.unit !== null || values.length > 0) && ` by ${amount(Math.abs(part.robustness), part.unit)}`;
   const words = el("span.words", capital(localised(part.words)), values.length > 0 && el("small", values.join("; ")));
   words.style.marginInlineStart = `${Math.min(part.depth, 6)}rem`;
   return el(part.cause ? "li.cause" : "li", { title: part.formula }, words, el("span.outcome", icon(symbol), name, margin));

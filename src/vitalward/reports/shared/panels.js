@@ -8,7 +8,7 @@ export const TITLE_HEIGHT = 24;
 
 // `least` is the range that is always shown, and `limits` names the rule parameters that are drawn.
 const SHARED_PANELS = [
-  { signals: ["glucose", "glucose_reference"], height: 200, least: [50, 200], limits: ["urgent_low", "low", "high", "very_high"] },
+  { signals: ["glucose", "glucose_reference"], height: 200, least: [40, 200], limits: ["urgent_low", "low", "high", "very_high"] },
   { signals: ["bolus", "long_acting", "carbs", "basal"], height: 100, isTherapy: true },
   { signals: ["heart_rate", "pulse_rate"], height: 124, least: [35, 145], limits: ["slow_heart", "fast_heart"] },
 ];
@@ -83,14 +83,12 @@ function drawVerdicts(pen, spans, plot) {
   }
 }
 
+/** A limit's value is written above its line, or below where there is no room. */
 function drawLimits(pen, limits, plot, y, unit) {
-  let labelled = Infinity;
-  for (const limit of limits.sort((a, b) => a - b)) {
+  for (const limit of limits) {
+    const isCramped = y(limit) < plot.top + 14 || limits.some((other) => other > limit && y(limit) - y(other) < 16);
     rule(pen, plot.left, y(limit), plot.right, y(limit), colour("quiet"), [5, 5]);
-    if (labelled - y(limit) > 12 && y(limit) > plot.top) {
-      labelled = y(limit);
-      label(pen, number(limit, unit), plot.right - 2, labelled + (labelled < plot.top + 14 ? 9 : -7), "right");
-    }
+    if (y(limit) > plot.top) label(pen, number(limit, unit), plot.right - 2, y(limit) + (isCramped ? 8 : -6), "right");
   }
 }
 

@@ -184,7 +184,7 @@ export class Timeline {
     const taken = [];
     const flag = (text, at, fill) => {
       const size = pen.measureText(text).width;
-      const places = [at - size / 2, at - size + 4, at - size - 20].map((left) => Math.min(Math.max(left, 0), width - size));
+      const places = [at - size / 2, ...(size > 40 ? [at - size + 4, at - size - 20] : [])].map((left) => Math.min(Math.max(left, 0), width - size));
       const left = places.find((own) => !taken.some(([from, to]) => own < to + 6 && from < own + size + 6));
       if (left === undefined) return;
       taken.push([left, left + size]);
@@ -241,7 +241,7 @@ export class Timeline {
     const [start, end] = this.range;
     const stamp = (time) => `${fullDate(time)}, ${clock(time)}`;
     if (this.error) return fill(this.readout, el("b.problem", `This chart is not up to date: ${this.error}`));
-    if (!(this.#pointer > LEFT)) return fill(this.readout, `${stamp(start)} to ${fullDate(start) === fullDate(end) ? clock(end) : stamp(end)}`);
+    if (!(this.#pointer > LEFT)) return fill(this.readout, `${stamp(start)} to ${fullDate(start) === fullDate(end) ? clock(end) : stamp(end)}`, this.#data.hasMoreAlerts && el("span", "Only the newest alerts are marked."));
     const time = this.#timeAt(this.#pointer);
     const parts = Object.entries(this.#data.signals).map(([name, trace]) => {
       const found = nearest(trace, time, Math.max(this.span / 150, trace.form === "waveform" ? 0 : Math.min(trace.hold_s * 3 * SECOND, 3 * MINUTE)));

@@ -34,10 +34,11 @@ export function chartSource(patient, first, now) {
       // A basal rate that was set before the range still holds in it.
       const rangeOf = (name) => (name === "basal" ? { ...range, start: iso(start - DAY) } : range);
       const one = (name) => get(`patients/${patient}/signals/${name}`, { ...rangeOf(name), points: Math.min(Math.max(points, 10), 4_000) });
-      const [{ alerts }, ...traces] = await Promise.all([get("alerts", { patient, ...range, limit: 200 }), ...names.map(one)]);
+      const [{ alerts, next }, ...traces] = await Promise.all([get("alerts", { patient, ...range, limit: 200 }), ...names.map(one)]);
       const byName = (part) => Object.fromEntries(traces.map((trace, i) => [names[i], part(trace)]));
       return {
         alerts,
+        hasMoreAlerts: next !== null,
         signals: byName((trace) => ({ ...trace, pieces: trace.pieces?.map(prepare) })),
         verdicts: byName((trace) => trace.verdicts),
       };

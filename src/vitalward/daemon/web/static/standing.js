@@ -49,7 +49,7 @@ export function trustBadges(patient) {
   const having = (verdict) => trust.filter(([, own]) => own === verdict).map(([signal]) => signalName(signal));
   const [worst, next] = Object.keys(VERDICTS).filter((verdict) => having(verdict).length);
   if (!worst) return el("span.verdict.enrolling", icon("unknown"), "No data to check");
-  const badge = (verdict) => verdictBadge(verdict, having(verdict).length === trust.length && verdict !== "manipulated" ? VERDICTS[verdict] : `${having(verdict).join(", ")} ${VERDICTS[verdict].toLowerCase()}`);
+  const badge = (verdict) => verdictBadge(verdict, `${having(verdict).join(", ")} ${VERDICTS[verdict].toLowerCase()}`);
   return worst === "enrolling" && next ? [badge(next), badge(worst)] : badge(worst);
 }
 

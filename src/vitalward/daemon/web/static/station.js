@@ -13,7 +13,7 @@ const preferences = preferenceButtons();
 
 /** Why nothing on this page can be believed, if that is so. */
 function outage() {
-  if (live.isLost) return ["No connection to the daemon", `Alarms are not shown here${live.heardTime ? `, and every value is from ${clock(live.heardTime)}` : ""}. Trying again.`];
+  if (live.isLost) return ["No connection to the daemon", `No new alarm can reach this screen${live.heardTime ? `, and every value is from ${clock(live.heardTime)}` : ""}. Trying again.`];
   return live.problem && ["Patients are not being monitored", `${live.problem}.`];
 }
 

@@ -51,7 +51,7 @@ class Tile {
 export function wardView(_, signal) {
   const tiles = new Map();
   const inSight = new Set();
-  let [filter, most] = ["All", PAGE];
+  let [filter, most, byName] = ["All", PAGE, []];
   const search = el("input", { type: "search", placeholder: "Find a patient", "aria-label": "Find a patient", "aria-keyshortcuts": "/", oninput: arrange });
   const buttons = Object.keys(FILTERS).map((name) => el("button", { onclick: () => choose(name) }));
   const [grid, rest] = [el(".tiles"), el(".rest")];
@@ -79,7 +79,8 @@ export function wardView(_, signal) {
   }
 
   function arrange() {
-    const all = [...live.patients.values()].filter((patient) => patient.patient !== SYSTEM);
+    if (byName.length !== live.patients.size || !byName.every((id) => live.patients.has(id))) byName = [...live.patients.keys()].sort(collator.compare);
+    const all = byName.filter((id) => id !== SYSTEM).map((id) => live.patients.get(id));
     Object.entries(FILTERS).forEach(([name, passes], i) => {
       const passing = all.filter(passes).length;
       refill(buttons[i], passing, () => [name, el("b", passing.toLocaleString())]);
@@ -88,7 +89,7 @@ export function wardView(_, signal) {
     });
     const wanted = search.value.trim().toLowerCase();
     const found = all.filter((patient) => ((wanted && filter === "All") || FILTERS[filter](patient)) && patient.patient.toLowerCase().includes(wanted));
-    const ranked = found.map((patient) => [rank(patient), patient.patient]).sort((a, b) => b[0] - a[0] || collator.compare(a[1], b[1]));
+    const ranked = found.map((patient) => [rank(patient), patient.patient]).sort((a, b) => b[0] - a[0]);
     place(ranked.slice(0, most).map(([, id]) => id));
     const alerting = ranked.slice(most).filter(([own]) => own > 2).length;
     refill(rest, [ranked.length, most, alerting, all.length, live.hasWard], () => {
