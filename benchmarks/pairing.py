@@ -279,8 +279,8 @@ def main(parts=("sealing", "bidmc", "noisy", "pska")):
         show("Heartbeat, bidmc, ECG against PPG", columns)
     if "noisy" in parts:
         columns = {
-            "wrist": by_heartbeat(list(read("wrist", "*.edf")), 10, 1_000, 300),
-            "challenge2015": by_heartbeat(list(read("challenge2015", "*.hea")), 80, OTHERS, 1_000),
+            "wrist": by_heartbeat(list(read("wrist", "*.edf")), 20, 1_000, 200),
+            "challenge2015": by_heartbeat(list(read("challenge2015", "*.hea")), 160, 3_000, 500),
         }
         show("Heartbeat, noisy sets", columns)
     if "pska" in parts:

@@ -28,7 +28,9 @@ MAX_DRIFT = 500e-6  # ten times a cheap crystal's error
 # These were fixed on the tuning half of bidmc's people.
 CLOSE_S = 0.030
 LEAST_AGREEMENT = 0.7
-LEAST_EVIDENCE_BITS = 11.0
+LEAST_EVIDENCE = 15.0
+_LEAST_BITS = 4.0
+_TRACKING_WEIGHT = 4.0
 _CLIP = 2.5  # times the usual deviation: one early beat must not count at every frequency
 _NOISE_BINS = 17
 _BOLDEST = 0.95
@@ -42,11 +44,11 @@ _CELL_S = 0.02
 
 
 class Comparison(NamedTuple):
-    """`agreement` is the share of beats that coincide. A bit of evidence halves a guess's odds."""
+    """`agreement` is the share of beats that coincide, and `evidence` how they vary together."""
 
     verdict: Verdict
     agreement: float = 0.0
-    evidence_bits: float = 0.0
+    evidence: float = 0.0
 
 
 def compare(trusted_s: Seconds, new_s: Seconds, seconds: float) -> Comparison:
@@ -55,12 +57,12 @@ def compare(trusted_s: Seconds, new_s: Seconds, seconds: float) -> Comparison:
     if min(len(one), len(other)) < _FEWEST_BEATS:
         return Comparison("no_signal")
     fits = list(_fits(one, other, seconds))
-    close = [(_evidence_bits(*pairs), share) for share, pairs in fits if share >= LEAST_AGREEMENT]
+    close = [(_evidence(*pairs), share) for share, pairs in fits if share >= LEAST_AGREEMENT]
     if not close:
         return Comparison("no_match", max((share for share, _ in fits), default=0.0))
-    bits, share = max(close)
-    is_proved = bits >= LEAST_EVIDENCE_BITS and not (_is_steady(one) or _is_steady(other))
-    return Comparison("match" if is_proved else "too_regular", share, bits)
+    evidence, share = max(close)
+    is_proved = evidence >= LEAST_EVIDENCE and not (_is_steady(one) or _is_steady(other))
+    return Comparison("match" if is_proved else "too_regular", share, evidence)
 
 
 def same_body(
@@ -131,12 +133,23 @@ def _slope(x: Seconds, y: Seconds) -> float:
     return float(np.median((y[-half:] - y[:half]) / (x[-half:] - x[:half])))
 
 
+def _numbers(times_s: Seconds) -> NDArray[np.int64]:
+    """Each beat's place in the rhythm, counting those that were missed."""
+    gaps_s = np.diff(times_s)
+    return np.cumsum([0, *np.maximum(1, np.rint(gaps_s / np.median(gaps_s)))], dtype=np.int64)
+
+
+def _off_line(numbers: NDArray[np.int64], times_s: Seconds) -> Seconds:
+    """How far each time is from the metronome that fits best."""
+    x, y = numbers - numbers.mean(), times_s - times_s.mean()
+    return np.asarray(y - x * (x @ y) / (x @ x))
+
+
 def _is_steady(times_s: Seconds) -> bool:
     """Whether a metronome and one tone predict the beats, as with a pacemaker or a ventilator."""
-    gaps_s, times_s = np.diff(times_s), times_s[1:]
-    numbers = np.cumsum(np.maximum(1, np.rint(gaps_s / np.median(gaps_s)))).astype(np.int64)
+    numbers = _numbers(times_s)
     wander_s = np.zeros(_TONES)
-    wander_s[numbers] = times_s - np.polyval(np.polyfit(numbers, times_s, 1), numbers)
+    wander_s[numbers] = _off_line(numbers, times_s)
     slowest = _TONES // _LONGEST_BREATH_BEATS
     tone = slowest + np.abs(np.fft.rfft(wander_s))[slowest:].argmax()
     angles = 2 * np.pi * tone / _TONES * numbers
@@ -145,15 +158,24 @@ def _is_steady(times_s: Seconds) -> bool:
     return bool(np.quantile(np.abs(errors_s), 0.75) < _STEADY_S)
 
 
-def _evidence_bits(ours: Seconds, theirs: Seconds) -> float:
+def _evidence(ours: Seconds, theirs: Seconds) -> float:
+    """The bits won by betting, and credit for following each other better than a metronome."""
+    numbers = _numbers(ours + theirs)
+    bits = _bits_won(ours, theirs, np.diff(numbers))
+    if bits < _LEAST_BITS:
+        return bits
+    strays_s = np.abs([_off_line(numbers, times_s) for times_s in (ours, theirs, theirs - ours)])
+    *wanders_s, error_s = np.quantile(strays_s, 0.75, axis=1) + 1e-4
+    return bits + _TRACKING_WEIGHT * float(np.log2(min(wanders_s) / error_s))
+
+
+def _bits_won(ours: Seconds, theirs: Seconds, beats: NDArray[np.int64]) -> float:
     """The winnings of betting, at each frequency, that both rhythms swing the same way.
 
     A stake depends only on the swings' sizes. To anyone who did not hear the heart each direction
     is a coin toss, so their chance of winning b bits is at most 2^-b. The mean rate earns nothing.
     """
     gaps_s = np.diff([ours, theirs])
-    both_s = gaps_s.sum(axis=0)
-    beats = np.maximum(1, np.rint(both_s / np.median(both_s))).astype(np.int64)
     swings_s = np.repeat(gaps_s / beats, beats, axis=1)  # a missed beat splits its interval
     swings_s -= np.median(swings_s, axis=1, keepdims=True)
     limit_s = _CLIP * np.quantile(np.abs(swings_s), 0.75, axis=1).max()
