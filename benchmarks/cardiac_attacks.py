@@ -4,6 +4,7 @@ Recordings go through the whole pipeline, and what is counted is the alerts of t
 People are sorted by name, and every second one is held out: no constant was chosen on them.
 """
 
+import sys
 import time
 import zlib
 from collections import Counter, defaultdict
@@ -11,6 +12,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 from scipy.interpolate import CubicSpline
@@ -23,7 +25,8 @@ from vitalward.models.cardiac import CardiacVetting
 from vitalward.models.cardiac.events import SIGNALS
 from vitalward.models.pulses import PulseDetector
 from vitalward.models.verdicts import Verdict
-from vitalward.pipeline.replay import replay, vetting_seconds
+from vitalward.pipeline.pipeline import Pipeline
+from vitalward.pipeline.replay import Findings, vetting_seconds
 from vitalward.pipeline.spans import within
 from vitalward.settings import load_settings
 from vitalward.signals.batches import Segments
@@ -79,6 +82,16 @@ KINDS = {
     "noisy, off the grid, breathing": AttackKind("ecg", breathing, also_reads=("ppg",)),
 }
 TECHNICAL = ("ecg-flat", "ecg-drowned")
+PROTOCOL = [name for name in KINDS if name in ATTACKS]
+DONATED = [name for name, kind in KINDS.items() if kind.needs_donor and kind.signal == "ecg"]
+SUBTLE = list(KINDS)[-4:]
+# For each set: draws of each attack on each record, and the attacks for each choice of signals.
+PLANS = {
+    "bidmc": (4, {"ECG and pulse": PROTOCOL + SUBTLE, "all": [*PROTOCOL[:2], "ppg-other"]}),
+    "challenge2015": (1, {"ECG and pulse": PROTOCOL + DONATED, "all": DONATED}),
+    "mitdb": (2, {"ECG alone": [*PROTOCOL[:5], "own, never seen"], "all": []}),
+    "wrist": (0, {"ECG and pulse": []}),
+}
 
 
 class Record(NamedTuple):
@@ -107,6 +120,15 @@ def worn(frames, layout):
     return {name: frames[name] for name in names if name in frames}
 
 
+def judge(pipeline, frames):
+    """One pipeline serves every run, because compiling its rules costs more than a run does."""
+    findings, end_ns = Findings(), max(frame.end_ns for frame in frames)
+    pipeline.reuse_for("p", {})
+    findings.add(pipeline.update([replace(frame, patient="p") for frame in frames], end_ns))
+    findings.add(pipeline.finish(end_ns))
+    return findings
+
+
 def enrolled(spans):
     return len(spans) > 1 and "to enrol" not in spans[1].reason
 
@@ -115,11 +137,13 @@ def seconds(spans, start_ns, end_ns):
     return Counter(vetting_seconds(within(spans, start_ns, end_ns)))
 
 
-def untouched(policy, record, frames):
+def untouched(pipeline, record, frames):
     """Counts for one record, and the share of time that each enrolled signal was consistent."""
-    findings, ecg = replay(policy, "p", [list(frames.values())]).findings, frames["ecg"]
+    findings, ecg = judge(pipeline, frames.values()), frames["ecg"]
     raised = sorted(a.raised_ns for a in findings.alerts if a.kind == "integrity")
-    after = {s: seconds(v, ecg.start_ns + ENROLMENT_NS, FOREVER) for s, v in findings.spans.items()}
+    after = {
+        s: seconds(v, ecg.start_ns + ENROLMENT_NS, ecg.end_ns) for s, v in findings.spans.items()
+    }
     ready = {
         s: c["consistent"] / c.total() for s, c in after.items() if enrolled(findings.spans[s])
     }
@@ -155,14 +179,14 @@ def mount(record, name, draw, donors):
     return None
 
 
-def attacked(policy, name, frames, forged, start_ns):
+def attacked(pipeline, name, frames, forged, start_ns):
     """The delay in seconds, whether only the forged signal was named, and the seconds leaked."""
     end_ns = start_ns + MINUTE
     cut = [
         frame.cut(0, round((end_ns + MINUTE - frame.start_ns) * frame.rate_hz / SECOND))
         for frame in (frames | {forged.signal: forged}).values()
     ]
-    findings = replay(policy, "p", [cut]).findings
+    findings = judge(pipeline, cut)
     if name in TECHNICAL:  # an alert that a poor lead had already raised, and that stays, counts
         alerts = [
             a
@@ -203,23 +227,25 @@ def attack_cells(trials):
     return [*cells, *[""] * (6 - len(cells)), f"{leaked_s.mean() / 60:.0%}"]
 
 
-def evaluate(policy, folder, layouts, draws, clean):
+def evaluate(pipeline, folder, clean):
+    draws, plan = PLANS[folder]
+    layouts = list(plan)
     records = list(read(folder))
     held_out = set(sorted({record.person for record in records})[1::2])
     counts, trials, ready = defaultdict(Counter), defaultdict(list), {}
     groups = {r.name: ("held out", "all") if r.person in held_out else ("all",) for r in records}
     for record, layout in product(records, layouts):
-        found, ready[record.name, layout] = untouched(policy, record, worn(record.frames, layout))
+        found, ready[record.name, layout] = untouched(pipeline, record, worn(record.frames, layout))
         for group in groups[record.name]:
             counts[layout, group].update(found)
     for record, (name, kind), draw in product(records, KINDS.items(), range(draws)):
         donors = [other for other in records if groups[other.name] == groups[record.name]]
         if name.endswith(CLEAN_DONOR):
             donors = [d for d in donors if ready[d.name, layouts[0]].get(kind.signal, 0) > 0.9]
-        able = [layout for layout in layouts if kind.signal in ready[record.name, layout]]
+        able = [s for s in layouts if name in plan[s] and kind.signal in ready[record.name, s]]
         if able and (attack := mount(record, name, draw, donors)):
             for layout in able:
-                trial = attacked(policy, name, worn(record.frames, layout), *attack)
+                trial = attacked(pipeline, name, worn(record.frames, layout), *attack)
                 for group in groups[record.name]:
                     trials[layout, name, group].append(trial)
     for layout in layouts:
@@ -273,17 +299,15 @@ def speed(patients=4000, batches_a_second=20, seconds=150):
     )
 
 
-def main():
-    _, policy = load_settings(None)
+def main(folders=PLANS):
+    pipeline = Pipeline(load_settings(None)[1], "recording")
     columns = "enrolled", "false episodes", "ECG cannot judge", "consistent", "arrhythmias flagged"
     clean = Table("set", "signals", "people", *columns, title="Untouched, after enrolment")
-    evaluate(policy, "bidmc", ["ECG and pulse", "all"], 4, clean)
-    evaluate(policy, "challenge2015", ["ECG and pulse", "all"], 1, clean)
-    evaluate(policy, "mitdb", ["ECG alone", "all"], 2, clean)
-    evaluate(policy, "wrist", ["ECG and pulse"], 0, clean)
+    for folder in folders:
+        evaluate(pipeline, folder, clean)
     Console(width=130).print(clean)
     speed()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or PLANS)
