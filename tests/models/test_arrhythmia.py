@@ -100,7 +100,7 @@ def test_a_run_is_found_when_monitoring_starts_in_it():
 )
 def test_other_rhythms_are_not_ventricular(samples):
     found = findings(samples)
-    assert found.ventricular_run.max() < 5
+    assert found.ventricular_run.max() < 4
     assert np.nanmax(found.fibrillation_s) < 4
 
 

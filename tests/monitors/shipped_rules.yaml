@@ -168,10 +168,10 @@ tests:
       - {alert: PulseUnusable, onset: 5s, raised: 25s, resolved: 45s}
       - {alert: PressureUnusable, onset: 5s, raised: 25s, resolved: never}
 
-  - name: four ventricular beats are no alarm, and runs close together are one
+  - name: three ventricular beats are no alarm, and runs close together are one
     every: 1s
     series:
-      ventricular_run: 0x5 4 0x5 3 6 0x5 5 0x15
+      ventricular_run: 0x5 3 0x5 3 6 0x5 4 0x15
     expect:
       - alert: VentricularTachycardia
         raised: 12s

@@ -6,7 +6,7 @@ parameters:
   asystole: 4 s
   slow_heart: 40 /min
   fast_heart: 140 /min
-  ventricular_beats: 5
+  ventricular_beats: 4
   longest_fibrillation: 4 s
   calm_pulse: 100 /min
   irregular_heart: 9.5 %
@@ -47,6 +47,7 @@ rules:
     priority: high
     summary: Heart rate is {heart_rate}, above {fast_heart}
 
+  # The definition is five beats, but the first is often fused with a normal one and goes uncounted.
   # A pulse that keeps up with the run, or misses a beat, agrees with the ECG.
   - alert: VentricularTachycardia
     require: ventricular_run < ventricular_beats
