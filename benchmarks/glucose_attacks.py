@@ -1,7 +1,7 @@
 """Glucose vetting: false alerts on untouched recordings, attacks caught, what leaks, and speed.
 
-An attack counts as caught only by an alert that is raised while it lasts: a false alert that is
-already firing does not count. Finger sticks are simulated, except in the exports.
+Recordings go through the bench of `vitalward score`. An attack counts as caught only by an alert
+that is raised while it lasts. Finger sticks are simulated, except in the exports.
 """
 
 import sys
@@ -18,11 +18,15 @@ from vitalward import read_recording
 from vitalward.errors import InputError
 from vitalward.models.glucose import GlucoseTrends, GlucoseVetting
 from vitalward.models.verdicts import Verdict
+from vitalward.settings import load_settings
 from vitalward.signals.batches import Series
 from vitalward.signals.frames import Readings
-from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, NEVER
+from vitalward.signals.times import DAY, HOUR, MINUTE
 from vitalward.simulator.attacks import ATTACKS, AttackKind, forge, glucose
 from vitalward.simulator.patient import VirtualPatient
+from vitalward.simulator.scoring import GLUCOSE
+from vitalward.simulator.scoring.bench import PipelineBench, changed_ns
+from vitalward.simulator.scoring.records import between
 
 GROUPS = {
     "azt1d held out": ["04", "08", "12", "16", "20", "24"],
@@ -37,7 +41,8 @@ AZT1D_COLUMNS = {
     "bolus": "TotalBolusInsulinDelivered",
     "carbs": "CarbSize",
 }
-ENROLMENT_NS = 14 * DAY
+POLICY = load_settings(None)[1]
+ENROLMENT_NS = POLICY.glucose_enrolment_ns
 ATTACK_NS = 3 * HOUR
 STARTS_A_PERSON = {"azt1d": 200, "uom": 100, "simulated": 30}
 # Sensor and meter together, for a mean absolute difference of 9%.
@@ -83,32 +88,13 @@ def read_person(name):
     )
 
 
-def batch(signals, from_ns=NEVER, to_ns=FOREVER):
-    series = {}
-    for name, (times_ns, values) in signals.items():
-        span = slice(*np.searchsorted(times_ns, [from_ns, to_ns]))
-        series[name] = Series(np.zeros(len(times_ns[span]), int), times_ns[span], values[span])
-    return series
+def frames(signals):
+    wanted = signals.keys() & GLUCOSE.signals
+    return {name: Readings("p", name, *signals[name]) for name in wanted if len(signals[name][0])}
 
 
-def stage(saved=b""):
-    vetting = GlucoseVetting(ENROLMENT_NS)
-    vetting.grow(1)
-    vetting.load(0, saved)
-    return vetting
-
-
-def raised_ns(outcome, already=0):
-    """When the shipped rules fire: at a first finding, and at a second while that stands."""
-    findings = outcome.scores["glucose_findings"]
-    return findings.times_ns[np.diff(findings.values.clip(max=2), prepend=min(already, 2)) > 0]
-
-
-def has_verdict(verdict, rulings, times_ns):
-    has = np.zeros(len(times_ns), bool)
-    for ruling in rulings:
-        has[times_ns >= ruling.since_ns] = ruling.verdict is verdict
-    return has
+def judged(signals):
+    return PipelineBench(POLICY, frames(signals)).untouched()
 
 
 def simulated_sticks(signals, times_ns, random):
@@ -121,62 +107,51 @@ def simulated_sticks(signals, times_ns, random):
 def untouched(signals, tally, random):
     times_ns = signals["glucose"][0]
     enrolled_ns = times_ns[0] + ENROLMENT_NS
-    worn_ns = np.diff(times_ns, prepend=times_ns[0]).clip(max=20 * MINUTE)
-    later = times_ns > enrolled_ns
-    outcome = stage().update(batch(signals))
-    alerts_ns = raised_ns(outcome)
-    tally["weeks"].append(worn_ns[later].sum() / (7 * DAY))
-    tally["alerts"].append((alerts_ns > enrolled_ns).sum())
-    tally["enrolling alerts"].append((alerts_ns <= enrolled_ns).sum())
+    judgement = judged(signals)
+    worn_ns = judgement.worn_ns(frames(signals)["glucose"], enrolled_ns)
+    tally["weeks"].append(worn_ns[None] / (7 * DAY))
+    tally["alerts"].append(judgement.episodes(enrolled_ns))
+    tally["enrolling alerts"].append(judgement.episodes(until_ns=enrolled_ns))
     for verdict in Verdict:
-        has = has_verdict(verdict, outcome.rulings, times_ns)
-        tally[verdict].append(worn_ns[later & has].sum() / (7 * DAY))
+        tally[verdict].append(worn_ns[verdict] / (7 * DAY))
     sticks_ns = times_ns[np.diff(times_ns // (6 * HOUR), prepend=0) > 0]
     sticks = {"glucose_reference": simulated_sticks(signals, sticks_ns, random)}
     for name, given in (("sticks", signals | sticks), ("alone", {"glucose": signals["glucose"]})):
-        tally[name].append((raised_ns(stage().update(batch(given))) > enrolled_ns).sum())
+        tally[name].append(judged(given).episodes(enrolled_ns))
 
 
 def attacked(signals, donor, starts, trials, random):
     """Add (delay or NaN, readings changed, those of them released) for each attack."""
-    times_ns, values = signals["glucose"]
-    victim = {"glucose": Readings("victim", "glucose", times_ns, values)}
-    donor = {"glucose": Readings("donor", "glucose", *donor["glucose"])}
+    times_ns, victim, donor = signals["glucose"][0], frames(signals), frames(donor)
     allowed_ns = times_ns[(times_ns > times_ns[0] + ENROLMENT_NS) & (times_ns < times_ns[-1] - DAY)]
-    vetting, trial, fed_ns, last_ruling = stage(), stage(), NEVER, []
+    bench = PipelineBench(POLICY, victim)
     for start_ns in np.sort(random.choice(allowed_ns, starts, replace=False)).tolist():
-        before = vetting.update(batch(signals, fed_ns, start_ns))
-        last_ruling = (last_ruling + before.rulings)[-1:]
-        already = before.scores["glucose_findings"].values[-1]
-        fed_ns, saved, end_ns = start_ns, vetting.save(0), start_ns + ATTACK_NS
+        end_ns = start_ns + ATTACK_NS
         for name, kind in KINDS.items():
             try:
-                forged = forge(kind, victim, start_ns=start_ns, donor=donor, seed=start_ns).values
+                forged = forge(kind, victim, start_ns=start_ns, donor=donor, seed=start_ns)
             except InputError:
                 continue
-            changed_ns = times_ns[forged != values]
+            changed = changed_ns(victim["glucose"], forged)
             runs = [([name], {})]
             if name.startswith("ramp"):
                 at = random.choice(np.flatnonzero((times_ns >= start_ns) & (times_ns < end_ns)))
                 stick = simulated_sticks(signals, times_ns[at : at + 1], random)
-                share = abs(forged[at].clip(40, 400) - stick[1][0]) / max(stick[1][0], 100)
+                share = abs(forged.values[at].clip(40, 400) - stick[1][0]) / max(stick[1][0], 100)
                 off, early = share > CONTRADICTING_SHARE, times_ns[at] < end_ns - 25 * MINUTE
                 rows = compress(STICK_ROWS, [True, off, off and early])
                 runs.append((rows, {"glucose_reference": stick}))
             for rows, sticks in runs:
-                trial.load(0, saved)
-                given = signals | sticks | {"glucose": (times_ns, forged)}
-                outcome = trial.update(batch(given, start_ns, end_ns + 5 * HOUR))
+                given = frames(sticks) | {"glucose": forged}
+                judgement = bench.attacked(given, start_ns, end_ns, end_ns + GLUCOSE.after_ns)
                 # A stick must be answered within half an hour, even after the attack's end.
                 from_ns = stick[0][0] if sticks else start_ns
-                delays_ns = raised_ns(outcome, already)[:1] - from_ns
-                caught = (delays_ns <= 30 * MINUTE if sticks else delays_ns < ATTACK_NS).any()
-                delay_min = delays_ns[0] / MINUTE if caught else np.nan
-                released = has_verdict(
-                    Verdict.CONSISTENT, last_ruling + outcome.rulings, changed_ns
-                )
+                by_ns = from_ns + 30 * MINUTE + 1 if sticks else end_ns
+                delay_ns = judgement.delay_ns(start_ns, by_ns)
+                delay_min = np.nan if delay_ns is None else (start_ns + delay_ns - from_ns) / MINUTE
+                released = judgement.has(Verdict.CONSISTENT, "glucose", changed).sum()
                 for row in rows:
-                    trials[row].append((delay_min, len(changed_ns), released.sum()))
+                    trials[row].append((delay_min, len(changed), released))
 
 
 def describe_trials(trials):
@@ -206,13 +181,13 @@ def exports():
     for path in sorted((recordings() / "exports").iterdir()):
         signals = read(path)
         if "glucose" in signals:
-            outcome = stage().update(batch(signals))
-            unjudged = has_verdict(Verdict.CANNOT_JUDGE, outcome.rulings, signals["glucose"][0])
+            judgement = judged(signals)
+            unjudged = judgement.has(Verdict.CANNOT_JUDGE, "glucose", signals["glucose"][0])
             table.add_row(
                 path.name,
                 f"{np.ptp(signals['glucose'][0]) / DAY:.0f}",
                 str(len(signals.get("glucose_reference", [()])[0])),
-                str(len(raised_ns(outcome))),
+                str(judgement.episodes()),
                 f"{unjudged.mean():.1%}",
             )
     return table
@@ -221,13 +196,16 @@ def exports():
 def speed(signals, patients=4000):
     """One patient's 90 days in a call, and a new reading for each patient of a ward."""
     times_ns, values = signals["glucose"]
-    days = batch(signals, to_ns=times_ns[0] + 90 * DAY)
+    days = {
+        name: Series(np.zeros(len(frame.values), int), frame.times_ns, frame.values)
+        for name, frame in between(frames(signals), end_ns=times_ns[0] + 90 * DAY).items()
+    }
     table = Table(
         "stage", "90 days (ms)", f"a reading for {patients} patients (ms)", "saved (bytes)"
     )
-    for built in (GlucoseTrends(), stage()):
+    for built in (GlucoseTrends(), GlucoseVetting(ENROLMENT_NS)):
         built.grow(patients)
-        built.update(batch({}))
+        built.update({})
         began = time.process_time()
         built.update(days)
         alone_ms = 1e3 * (time.process_time() - began)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,15 @@ class PipelineBench:
     def __init__(self, policy: Policy, frames: Frames) -> None:
         self._frames = frames
         self._patient = next(iter(frames.values())).patient
-        self._pipeline = Pipeline(policy, "recording")
+        # Rules are most of the cost of a short run, and no other rule's alerts are counted.
+        rules = {
+            name: rule
+            for name, rule in policy.rule_set.rules.items()
+            if rule.kind == "integrity" or (rule.kind == "technical" and "ecg" in rule.measured)
+            if not frames.keys().isdisjoint(rule.measured)
+        }
+        rule_set = replace(policy.rule_set, rules=rules)
+        self._pipeline = Pipeline(replace(policy, rule_set=rule_set), "recording")
         self._saved: bytes | None = None
         self._before, self._saved_ns = Findings(), NEVER
 
