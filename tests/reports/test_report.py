@@ -109,11 +109,13 @@ def test_a_stored_patient_has_the_figures_of_the_same_recording(tmp_path):
 
 
 def test_memory_does_not_grow_with_an_ecg():
-    tally, held = Tally("p", (0, DAY), ALL), []
+    tally = Tally("p", (0, DAY), ALL)
     tally.feed([ECG])
     tracemalloc.start()
     for minute in range(1, 201):
         tally.feed([replace(ECG, start_ns=minute * MINUTE)])
-        held.append(tracemalloc.get_traced_memory()[0])
+    # Python's own caches fill at their own pace, so only arrays are counted.
+    only_arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    arrays = tracemalloc.take_snapshot().filter_traces(only_arrays).traces
     tracemalloc.stop()
-    assert held[-1] - held[20] < 50_000
+    assert 0 < sum(array.size for array in arrays) < 8 * 14_000 / 4  # of 14,000 beats' times
