@@ -16,7 +16,7 @@ import msgspec
 
 SHARED = Path(__file__).parent / "shared"
 
-_STYLES = "theme.css", "parts.css"
+_STYLES = "theme.css", "parts.css", "charts.css"
 _IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
 
 

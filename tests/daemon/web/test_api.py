@@ -8,9 +8,13 @@ import pytest
 
 from tests.daemon.running import until
 from tests.daemon.web.api import Api, glucose, now_ns
+from vitalward.daemon.web.board import read_stored
+from vitalward.models.verdicts import Verdict
+from vitalward.pipeline.spans import Span
 from vitalward.signals.frames import Waveform
-from vitalward.signals.times import DAY, HOUR, MINUTE, SECOND, format_time
-from vitalward.store import samples
+from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, SECOND, format_time
+from vitalward.store import samples, verdicts
+from vitalward.store.database import Database
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +51,10 @@ def test_paging_gives_each_alert_once_even_when_times_are_equal(daemon, api):
     end_ns = now_ns()
     for name in ("a", "b", "c"):
         daemon.device(name).send([glucose(name, [40], end_ns=end_ns)]).flush()
-    query, paged = f"alerts{over(end_ns, end_ns, limit=1, state='active')}", []
+    query, paged = (
+        f"alerts{over(end_ns, end_ns, limit=1, state='active', rule='GlucoseUrgentLow')}",
+        [],
+    )
     page = api(query)
     while page["next"]:
         paged += page["alerts"]
@@ -63,6 +70,16 @@ def test_a_patient_has_their_last_real_reading_and_says_when_it_is_stale(daemon,
     assert rows["old"]["glucose_time"] == format_time(old_ns - SECOND)
     assert [rows[name]["freshness"]["glucose"] for name in ("old", "ada")] == ["stale", "fresh"]
     assert rows["ada"]["trust"] == {"glucose": "enrolling"}
+
+
+def test_the_last_real_reading_and_verdict_are_found_for_a_restart(tmp_path):
+    with Database(tmp_path, create=True) as database, database.write() as connection:
+        samples.add(connection, [glucose("p", [90, 80, np.nan], end_ns=3 * SECOND)])
+        for start_ns, verdict in enumerate((Verdict.ENROLLING, Verdict.MANIPULATED)):
+            verdicts.overwrite(connection, "p", "glucose", Span(start_ns, FOREVER, verdict, ""))
+        values, rulings = read_stored(connection)
+    assert values == [("p", "glucose", 2 * SECOND, 80)]
+    assert rulings == [("p", "glucose", "manipulated")]
 
 
 @pytest.mark.parametrize(

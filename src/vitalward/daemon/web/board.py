@@ -43,7 +43,12 @@ def read_stored(connection: Connection) -> Stored:
     def same_stream(one: Any, other: Any) -> Any:
         return (one.c.patient == other.c.patient) & (one.c.signal == other.c.signal)
 
-    is_last = same_stream(readings, streams) & (readings.c.time_ns == streams.c.end_ns - 1)
+    earlier = readings.alias()
+    real = select(earlier.c.time_ns).where(
+        same_stream(earlier, streams), earlier.c.value.is_not(None)
+    )
+    last_ns = real.order_by(earlier.c.time_ns.desc()).limit(1).correlate(streams).scalar_subquery()
+    is_last = same_stream(readings, streams) & (readings.c.time_ns == last_ns)
     values = select(readings).join_from(streams, readings, is_last)
     stream = verdicts.c.patient, verdicts.c.signal
     newest = select(*stream, func.max(verdicts.c.start_ns).label("ns")).group_by(*stream).subquery()
@@ -91,14 +96,15 @@ class Board:
         rows, slots = self._grown(), self._pipeline.slots
         values, rulings = stored
         logged = [
-            (frame.patient, frame.signal, frame.times_ns[-1], frame.values[-1])
+            (frame.patient, frame.signal, frame.times_ns[last], frame.values[last])
             for frame in tails
             if isinstance(frame, Readings) and frame.signal in VITALS
+            for last in np.flatnonzero(~np.isnan(frame.values))[-1:]
         ]
         columns = {name: column for column, name in enumerate(VITALS)}
         for patient, name, time_ns, value in [*values, *logged]:
             at = slots.get(patient), columns[name]
-            if at[0] is not None and value is not None and time_ns > rows["times_ns"][at]:
+            if at[0] is not None and time_ns > rows["times_ns"][at]:
                 rows["values"][at], rows["times_ns"][at] = np.round(value, VITALS[name]), time_ns
         for patient, signal, verdict in rulings:
             if patient in slots and not rows["verdicts"][slots[patient], _VETTED.index(signal)]:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 routes = web.RouteTableDef()
 
-TICKS_PER_S = 6
+TICKS_PER_S = 10
 MOST_VIEWERS = 200
 MOST_WATCHED = 48
 # A viewer who is this far behind is dropped. They get the whole ward anew when they return.

@@ -32,9 +32,11 @@ export function surface(canvas) {
 }
 
 /** Call `draw` whenever a canvas changes size. */
-export const onResize = (canvas, draw) => new ResizeObserver(() => canvas.clientWidth && draw()).observe(canvas);
+export const onResize = (canvas, draw) =>
+  new ResizeObserver(() => canvas.clientWidth && draw()).observe(canvas);
 
-export const linear = (from, to, low, high) => (value) => low + ((value - from) / (to - from)) * (high - low);
+export const linear = (from, to, low, high) => (value) =>
+  low + ((value - from) / (to - from)) * (high - low);
 
 export function rule(pen, x0, y0, x1, y1, stroke, dashes = []) {
   Object.assign(pen, { strokeStyle: stroke, lineWidth: 1 });
@@ -56,7 +58,8 @@ export function ticks(low, high, most) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const found = [];
-  for (let n = Math.ceil(low / step); n * step <= high && found.length <= most; n++) found.push(Number((n * step).toPrecision(10)));
+  for (let n = Math.ceil(low / step); n * step <= high && found.length <= most; n++)
+    found.push(Number((n * step).toPrecision(10)));
   return found;
 }
 
@@ -86,7 +89,11 @@ export function shade(pen, verdict, x, y, width, height) {
   const key = `texture-${verdict}`;
   if (!colours.has(key)) {
     const tile = new OffscreenCanvas(10, 10).getContext("2d");
-    Object.assign(tile, { fillStyle: colour(verdict), strokeStyle: colour(verdict), globalAlpha: verdict === "manipulated" ? 0.14 : 0.06 });
+    Object.assign(tile, {
+      fillStyle: colour(verdict),
+      strokeStyle: colour(verdict),
+      globalAlpha: verdict === "manipulated" ? 0.14 : 0.06,
+    });
     tile.fillRect(0, 0, 10, 10);
     tile.globalAlpha = 0.24;
     if (verdict === "enrolling") tile.fillRect(4, 4, 1.5, 1.5);

@@ -29,24 +29,40 @@ export function refill(node, state, content) {
 
 export function table(headings, rows, empty) {
   if (!rows.length) return el("p.quiet", empty);
-  const cells = (row) => row.map((cell, i) => el("td", { "data-label": headings[i] }, el("span", cell)));
+  const cells = (row) =>
+    row.map((cell, i) => el("td", { "data-label": headings[i] }, el("span", cell)));
   return el(
     "table",
-    el("thead", el("tr", headings.map((text) => el("th", { scope: "col" }, text)))),
-    el("tbody", rows.map((row) => el("tr", cells(row)))),
+    el(
+      "thead",
+      el(
+        "tr",
+        headings.map((text) => el("th", { scope: "col" }, text)),
+      ),
+    ),
+    el(
+      "tbody",
+      rows.map((row) => el("tr", cells(row))),
+    ),
   );
 }
 
 export const card = (title, ...content) => el("section.card", title && el("h2", title), ...content);
 
 export const facts = (pairs) =>
-  el("dl.facts", pairs.filter((pair) => pair?.[1]).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
+  el(
+    "dl.facts",
+    pairs
+      .filter((pair) => pair?.[1])
+      .map(([name, value]) => el("div", el("dt", name), el("dd", value))),
+  );
 
 const SHIELD = "M12 3l7.5 3v5.5c0 4.5-3 8-7.5 9.5c-4.5-1.5-7.5-5-7.5-9.5V6z";
 const RING = "M12 3.5a8.5 8.5 0 1 0 .01 0";
 const SPEAKER = "M4 9.5h3.5L12 5.5v13l-4.5-4H4z";
 const ICONS = {
-  physiological: "M12 20C5 15 3.5 11.5 3.5 9a4.4 4.4 0 0 1 8.5-1.5A4.4 4.4 0 0 1 20.5 9c0 2.5-1.5 6-8.5 11z",
+  physiological:
+    "M12 20C5 15 3.5 11.5 3.5 9a4.4 4.4 0 0 1 8.5-1.5A4.4 4.4 0 0 1 20.5 9c0 2.5-1.5 6-8.5 11z",
   predictive: `${RING}M12 7.5V12l3 2`,
   technical: "M9 3v5M15 3v5M6 8h12v3a6 6 0 0 1-12 0zM12 17v4",
   integrity: `${SHIELD}M9.5 9.5l5 5M14.5 9.5l-5 5`,
@@ -68,7 +84,9 @@ const ICONS = {
 ICONS.manipulated = ICONS.integrity;
 
 export function icon(name) {
-  const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  const [svg, path] = ["svg", "path"].map((tag) =>
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+  );
   svg.setAttribute("viewBox", "0 0 24 24");
   svg.setAttribute("class", "icon");
   svg.setAttribute("aria-hidden", "true");

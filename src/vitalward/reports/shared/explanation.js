@@ -6,7 +6,9 @@ import { verdictEvidence } from "./evidence.js";
 import { amount, capital, duration, localised, moment, ms, signalName } from "./format.js";
 
 export function alertFacts(alert) {
-  const lasted = alert.resolved && `${moment(alert.resolved)}, after ${duration(ms(alert.resolved) - ms(alert.onset))}`;
+  const lasted =
+    alert.resolved &&
+    `${moment(alert.resolved)}, after ${duration(ms(alert.resolved) - ms(alert.onset))}`;
   return [
     ["Priority", capital(alert.priority)],
     ["Kind", KINDS[alert.kind]],
@@ -18,31 +20,76 @@ export function alertFacts(alert) {
 
 /** The cards for an alert that has its `explanation`. An integrity alert leads with its evidence. */
 export function explanationCards(alert) {
-  const verdicts = Object.entries(alert.evidence.vetting ?? {}).map(([signal, span]) => verdictEvidence(signal, span));
-  const cards = [card("Why it fired", why(alert)), verdicts.length > 0 && card("Could the data be trusted?", verdicts)];
+  const verdicts = Object.entries(alert.evidence.vetting ?? {}).map(([signal, span]) =>
+    verdictEvidence(signal, span),
+  );
+  const cards = [
+    card("Why it fired", why(alert)),
+    verdicts.length > 0 && card("Could the data be trusted?", verdicts),
+  ];
   return alert.kind === "integrity" ? cards.reverse() : cards;
 }
 
 function why({ explanation, evidence }) {
   if (!explanation) {
     const limit = evidence.limit_s && ` The limit is ${duration(evidence.limit_s * 1_000)}.`;
-    return el("p", "The daemon raises this alert from its own clock and state, not from a formula.", limit);
+    return el(
+      "p",
+      "The daemon raises this alert from its own clock and state, not from a formula.",
+      limit,
+    );
   }
-  const limits = Object.entries(evidence.parameters).map(([name, value]) => `${name} = ${amount(value, evidence.units[name])}`);
-  const lowered = evidence.lowered ? "It is of medium priority because a good second signal disagrees." : "No good second signal disagreed, so it keeps its full priority.";
+  const limits = Object.entries(evidence.parameters).map(
+    ([name, value]) => `${name} = ${amount(value, evidence.units[name])}`,
+  );
+  const lowered = evidence.lowered
+    ? "It is of medium priority because a good second signal disagrees."
+    : "No good second signal disagreed, so it keeps its full priority.";
   return [
-    el("p", "The rule requires that ", el("b", localised(explanation.words)), `. At ${moment(evidence.time)} that was not so.`),
-    el("ul.parts", explanation.parts.map((part) => partRow(part, evidence.units))),
-    el("pre", el("code", evidence.formula), limits.length > 0 && el("span.quiet", `\n${limits.join(", ")}`)),
+    el(
+      "p",
+      "The rule requires that ",
+      el("b", localised(explanation.words)),
+      `. At ${moment(evidence.time)} that was not so.`,
+    ),
+    el(
+      "ul.parts",
+      explanation.parts.map((part) => partRow(part, evidence.units)),
+    ),
+    el(
+      "pre",
+      el("code", evidence.formula),
+      limits.length > 0 && el("span.quiet", `\n${limits.join(", ")}`),
+    ),
     evidence.medium_if && el("p.quiet", lowered),
   ];
 }
 
 function partRow(part, units) {
-  const [name, symbol] = { 1: ["Held", "check"], 0: ["Unknown", "unknown"], "-1": ["Failed", "cross"] }[part.verdict];
-  const values = Object.entries(part.values).map(([signal, value]) => `${signalName(signal)} was ${amount(value, units[signal])}`);
-  const margin = part.robustness === 0 ? " at the limit" : part.robustness !== null && (part.unit !== null || values.length > 0) && ` by ${amount(Math.abs(part.robustness), part.unit)}`;
-  const words = el("span.words", capital(localised(part.words)), values.length > 0 && el("small", values.join("; ")));
+  const [name, symbol] = {
+    1: ["Held", "check"],
+    0: ["Unknown", "unknown"],
+    "-1": ["Failed", "cross"],
+  }[part.verdict];
+  const values = Object.entries(part.values).map(
+    ([signal, value]) => `${signalName(signal)} was ${amount(value, units[signal])}`,
+  );
+  const margin =
+    part.robustness === 0
+      ? " at the limit"
+      : part.robustness !== null &&
+        (part.unit !== null || values.length > 0) &&
+        ` by ${amount(Math.abs(part.robustness), part.unit)}`;
+  const words = el(
+    "span.words",
+    capital(localised(part.words)),
+    values.length > 0 && el("small", values.join("; ")),
+  );
   words.style.marginInlineStart = `${Math.min(part.depth, 6)}rem`;
-  return el(part.cause ? "li.cause" : "li", { title: part.formula }, words, el("span.outcome", icon(symbol), name, margin));
+  return el(
+    part.cause ? "li.cause" : "li",
+    { title: part.formula },
+    words,
+    el("span.outcome", icon(symbol), name, margin),
+  );
 }

@@ -24,14 +24,20 @@ export function moment(time, format = clock) {
 }
 
 export function duration(span) {
-  const [size, unit] = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"]].find(([size]) => span >= 2 * size || (span === size && size < DAY)) ?? [SECOND, "s"];
+  const [size, unit] = [
+    [DAY, "d"],
+    [HOUR, "h"],
+    [MINUTE, "min"],
+  ].find(([size]) => span >= 2 * size || (span === size && size < DAY)) ?? [SECOND, "s"];
   return `${Math.floor(Math.max(span, 0) / size)} ${unit}`;
 }
 
-export const age = (span) => (span < MINUTE ? "just now" : `${duration(span - (span % MINUTE))} ago`);
+export const age = (span) =>
+  span < MINUTE ? "just now" : `${duration(span - (span % MINUTE))} ago`;
 
 const isConverted = (unit) => preferences.unit === "mmol/L" && unit?.startsWith("mg/dL");
-export const shownUnit = (unit) => (isConverted(unit) ? unit.replace("mg/dL", "mmol/L") : (unit ?? ""));
+export const shownUnit = (unit) =>
+  isConverted(unit) ? unit.replace("mg/dL", "mmol/L") : (unit ?? "");
 export const scaleOf = (unit) => (isConverted(unit) ? 1 / MG_DL_PER_MMOL_L : 1);
 
 /** A value in the unit shown. "Low" and "High" stay as they are. */
@@ -39,18 +45,27 @@ export function number(value, unit) {
   if (typeof value !== "number") return value ?? "unknown";
   const shown = value * scaleOf(unit);
   if (unit === "mg/dL") return shown.toFixed(isConverted(unit) ? 1 : 0);
-  return String(Math.abs(shown) >= 100 ? Math.round(shown) : Number(shown.toPrecision(Math.abs(shown) < 1 ? 2 : 3)));
+  return String(
+    Math.abs(shown) >= 100
+      ? Math.round(shown)
+      : Number(shown.toPrecision(Math.abs(shown) < 1 ? 2 : 3)),
+  );
 }
 
 export function amount(value, unit) {
-  if (unit === "s" && value >= 120 && value % 60 === 0) return value % 3_600 ? `${value / 60} min` : `${value / 3_600} h`;
-  return typeof value === "number" ? `${number(value, unit)} ${shownUnit(unit)}`.replace(" /", "/").trim() : number(value);
+  if (unit === "s" && value >= 120 && value % 60 === 0)
+    return value % 3_600 ? `${value / 60} min` : `${value / 3_600} h`;
+  return typeof value === "number"
+    ? `${number(value, unit)} ${shownUnit(unit)}`.replace(" /", "/").trim()
+    : number(value);
 }
 
 /** A sentence from the daemon, with its glucose in the unit shown. */
 export function localised(text) {
   const convert = (whole, value, unit) => (isConverted(unit) ? amount(Number(value), unit) : whole);
-  return text.replace(/(\d+(?:\.\d+)?) (mg\/dL(?:\/min)?)/g, convert).replace(/\b(ecg|ppg|abp)\b/g, (name) => name.toUpperCase());
+  return text
+    .replace(/(\d+(?:\.\d+)?) (mg\/dL(?:\/min)?)/g, convert)
+    .replace(/\b(ecg|ppg|abp)\b/g, (name) => name.toUpperCase());
 }
 
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -65,4 +80,5 @@ const SIGNALS = {
 export const signalName = (name) => SIGNALS[name] ?? capital(localised(name.replaceAll("_", " ")));
 
 /** "GlucoseUrgentLow" becomes "Glucose urgent low". */
-export const ruleName = (rule) => signalName(rule.replace(/(?<=[a-z])(?=[A-Z\d])/g, " ").toLowerCase());
+export const ruleName = (rule) =>
+  signalName(rule.replace(/(?<=[a-z])(?=[A-Z\d])/g, " ").toLowerCase());

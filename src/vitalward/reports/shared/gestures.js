@@ -15,10 +15,12 @@ export function followGestures(canvas, { pan, zoom, point = () => {}, press = ()
     if (!fingers.has(event.pointerId)) return point(event.offsetX);
     const [before, moved] = [spread(), event.offsetX - fingers.get(event.pointerId)];
     fingers.set(event.pointerId, event.offsetX);
-    if (fingers.size > 1) zoom(before / spread(), [...fingers.values()].reduce((a, b) => a + b) / fingers.size);
+    if (fingers.size > 1)
+      zoom(before / spread(), [...fingers.values()].reduce((a, b) => a + b) / fingers.size);
     else if (moved) pan(moved);
   });
-  for (const name of ["pointerup", "pointercancel"]) on(name, (event) => fingers.delete(event.pointerId));
+  for (const name of ["pointerup", "pointercancel"])
+    on(name, (event) => fingers.delete(event.pointerId));
   on("pointerleave", (event) => event.pointerType === "mouse" && point(null));
   on("dblclick", (event) => zoom(1 / 4, event.offsetX));
   // A plain wheel scrolls the page, as everywhere else.
@@ -29,7 +31,13 @@ export function followGestures(canvas, { pan, zoom, point = () => {}, press = ()
   });
   on("keydown", (event) => {
     const step = canvas.clientWidth / 4;
-    const action = { ArrowLeft: () => pan(step), ArrowRight: () => pan(-step), "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2) }[event.key];
+    const action = {
+      ArrowLeft: () => pan(step),
+      ArrowRight: () => pan(-step),
+      "+": () => zoom(0.5),
+      "=": () => zoom(0.5),
+      "-": () => zoom(2),
+    }[event.key];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action();

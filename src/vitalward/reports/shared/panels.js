@@ -2,23 +2,48 @@
 
 import { colour, label, linear, rule, shade, signalColour, ticks } from "./canvas.js";
 import { amount, MINUTE, ms, number, scaleOf, SECOND, shownUnit, signalName } from "./format.js";
-import { drawDots, drawEnvelope, drawLine, drawSteps, eachSample, isEnvelope, valueRange } from "./traces.js";
+import {
+  drawDots,
+  drawEnvelope,
+  drawLine,
+  drawSteps,
+  eachSample,
+  isEnvelope,
+  valueRange,
+} from "./traces.js";
 
 export const TITLE_HEIGHT = 24;
 
 // `least` is the range that is always shown, and `limits` names the rule parameters that are drawn.
 const SHARED_PANELS = [
-  { signals: ["glucose", "glucose_reference"], height: 200, least: [40, 200], limits: ["urgent_low", "low", "high", "very_high"] },
+  {
+    signals: ["glucose", "glucose_reference"],
+    height: 200,
+    least: [40, 200],
+    limits: ["urgent_low", "low", "high", "very_high"],
+  },
   { signals: ["bolus", "long_acting", "carbs", "basal"], height: 100, isTherapy: true },
-  { signals: ["heart_rate", "pulse_rate"], height: 124, least: [35, 145], limits: ["slow_heart", "fast_heart"] },
+  {
+    signals: ["heart_rate", "pulse_rate"],
+    height: 124,
+    least: [35, 145],
+    limits: ["slow_heart", "fast_heart"],
+  },
 ];
-export const [GLUCOSE_SIGNALS, THERAPY_SIGNALS, RATE_SIGNALS] = SHARED_PANELS.map((panel) => panel.signals);
+export const [GLUCOSE_SIGNALS, THERAPY_SIGNALS, RATE_SIGNALS] = SHARED_PANELS.map(
+  (panel) => panel.signals,
+);
 // Stored rates are 10 s apart.
 const RATE_HOLD = MINUTE / 2;
 
 export function panelsFor(names) {
-  const shared = SHARED_PANELS.map((panel) => ({ ...panel, signals: panel.signals.filter((name) => names.includes(name)) }));
-  const others = names.filter((name) => !shared.some((panel) => panel.signals.includes(name))).sort();
+  const shared = SHARED_PANELS.map((panel) => ({
+    ...panel,
+    signals: panel.signals.filter((name) => names.includes(name)),
+  }));
+  const others = names
+    .filter((name) => !shared.some((panel) => panel.signals.includes(name)))
+    .sort();
   others.sort((a, b) => b.startsWith("ecg") - a.startsWith("ecg"));
   const own = others.map((name) => ({ signals: [name], height: name === "ecg" ? 164 : 124 }));
   return [...shared.filter((panel) => panel.signals.length), ...own];
@@ -26,11 +51,17 @@ export function panelsFor(names) {
 
 /** `box` has the panel's edges, its range of time and `x`. `data` has `signals` and `verdicts`. */
 export function drawPanel(pen, panel, box, data, parameters) {
-  const traces = panel.signals.filter((name) => data.signals[name]).map((name) => ({ name, ...data.signals[name] }));
+  const traces = panel.signals
+    .filter((name) => data.signals[name])
+    .map((name) => ({ name, ...data.signals[name] }));
   drawKey(pen, traces, box);
   const plot = { ...box, top: box.top + TITLE_HEIGHT };
   const [low, high] = valueRange(traces, box.start, box.end);
-  const scale = !panel.isTherapy && traces.length && (panel.least || low <= high) && drawAxis(pen, panel, plot, low, high, traces[0].unit);
+  const scale =
+    !panel.isTherapy &&
+    traces.length &&
+    (panel.least || low <= high) &&
+    drawAxis(pen, panel, plot, low, high, traces[0].unit);
   pen.save();
   pen.beginPath();
   pen.rect(plot.left, plot.top, plot.right - plot.left, plot.bottom - plot.top);
@@ -39,7 +70,13 @@ export function drawPanel(pen, panel, box, data, parameters) {
   if (panel.isTherapy) for (const trace of traces.toReversed()) drawTherapy(pen, trace, plot);
   else if (scale) {
     for (const trace of traces.toReversed()) drawTrace(pen, trace, { ...plot, y: scale });
-    drawLimits(pen, (panel.limits ?? []).map((name) => parameters[name]).filter(Boolean), plot, scale, traces[0].unit);
+    drawLimits(
+      pen,
+      (panel.limits ?? []).map((name) => parameters[name]).filter(Boolean),
+      plot,
+      scale,
+      traces[0].unit,
+    );
   }
   pen.restore();
   rule(pen, plot.left, plot.bottom, plot.right, plot.bottom, colour("line"));
@@ -49,13 +86,25 @@ export function drawPanel(pen, panel, box, data, parameters) {
   }
 }
 
-const SYMBOLS = { glucose: "●", glucose_reference: "◆", carbs: "▲", bolus: "▼", long_acting: "▽", basal: "▬", heart_rate: "━", pulse_rate: "┅" };
+const SYMBOLS = {
+  glucose: "●",
+  glucose_reference: "◆",
+  carbs: "▲",
+  bolus: "▼",
+  long_acting: "▽",
+  basal: "▬",
+  heart_rate: "━",
+  pulse_rate: "┅",
+};
 
 function drawKey(pen, traces, box) {
   let x = box.left;
   for (const { name, unit } of traces) {
     const hasUnit = unit && traces.findLast((other) => other.unit === unit).name === name;
-    for (const [text, fill] of [[`${SYMBOLS[name] ?? ""} ${signalName(name)}`.trim(), signalColour(name)], [hasUnit ? shownUnit(unit) : ""]]) {
+    for (const [text, fill] of [
+      [`${SYMBOLS[name] ?? ""} ${signalName(name)}`.trim(), signalColour(name)],
+      [hasUnit ? shownUnit(unit) : ""],
+    ]) {
       label(pen, text, x, box.top + 14, "left", fill);
       x += pen.measureText(text).width + 6;
     }
@@ -75,9 +124,19 @@ function drawAxis(pen, panel, plot, low, high, unit) {
 
 function drawVerdicts(pen, spans, plot) {
   for (const span of spans) {
-    const [left, right] = [Math.max(plot.x(ms(span.start)), plot.left), Math.min(plot.x(ms(span.end) ?? plot.known), plot.right)];
+    const [left, right] = [
+      Math.max(plot.x(ms(span.start)), plot.left),
+      Math.min(plot.x(ms(span.end) ?? plot.known), plot.right),
+    ];
     if (span.verdict === "consistent" || right < left) continue;
-    shade(pen, span.verdict, left, plot.top, Math.max(right - left, span.verdict === "manipulated" ? 3 : 1), plot.bottom - plot.top);
+    shade(
+      pen,
+      span.verdict,
+      left,
+      plot.top,
+      Math.max(right - left, span.verdict === "manipulated" ? 3 : 1),
+      plot.bottom - plot.top,
+    );
     pen.fillStyle = colour(span.verdict);
     if (span.verdict !== "enrolling") pen.fillRect(left, plot.top, Math.max(right - left, 2), 3);
   }
@@ -86,9 +145,11 @@ function drawVerdicts(pen, spans, plot) {
 /** A limit's value is written above its line, or below where there is no room. */
 function drawLimits(pen, limits, plot, y, unit) {
   for (const limit of limits) {
-    const isCramped = y(limit) < plot.top + 14 || limits.some((other) => other > limit && y(limit) - y(other) < 16);
+    const isCramped =
+      y(limit) < plot.top + 14 || limits.some((other) => other > limit && y(limit) - y(other) < 16);
     rule(pen, plot.left, y(limit), plot.right, y(limit), colour("quiet"), [5, 5]);
-    if (y(limit) > plot.top) label(pen, number(limit, unit), plot.right - 2, y(limit) + (isCramped ? 8 : -6), "right");
+    if (y(limit) > plot.top)
+      label(pen, number(limit, unit), plot.right - 2, y(limit) + (isCramped ? 8 : -6), "right");
   }
 }
 
@@ -107,14 +168,21 @@ export function drawTrace(pen, trace, plot) {
     pen.globalAlpha = 0.75;
     drawEnvelope(pen, trace, plot);
   } else if (trace.form === "waveform") drawLine(pen, trace, plot);
-  else if (trace.form === "derived" && plot.x(spacing(trace)) - plot.x(0) > 100) drawDots(pen, trace, plot, 4, trace.name === "pulse_rate");
+  else if (trace.form === "derived" && plot.x(spacing(trace)) - plot.x(0) > 100)
+    drawDots(pen, trace, plot, 4, trace.name === "pulse_rate");
   else if (trace.form === "derived") {
     pen.setLineDash(trace.name === "pulse_rate" ? [4, 3] : []);
     drawLine(pen, trace, plot, RATE_HOLD);
   } else {
     const room = plot.x(5 * MINUTE) - plot.x(0);
     if (room < 1) drawLine(pen, trace, plot, trace.hold_s * SECOND);
-    else drawDots(pen, trace, plot, Math.min(Math.max(plot.x(spacing(trace)) / 2 - plot.x(0) / 2, 1.2), 3));
+    else
+      drawDots(
+        pen,
+        trace,
+        plot,
+        Math.min(Math.max(plot.x(spacing(trace)) / 2 - plot.x(0) / 2, 1.2), 3),
+      );
   }
   pen.restore();
 }
@@ -129,7 +197,16 @@ function drawTherapy(pen, trace, plot) {
   pen.fillStyle = signalColour(trace.name);
   if (trace.name === "basal") {
     pen.globalAlpha = 0.3;
-    drawSteps(pen, trace, { ...plot, end: Math.min(plot.end, plot.known), y: linear(0, most, plot.top, plot.top + reach) }, trace.hold_s * SECOND);
+    drawSteps(
+      pen,
+      trace,
+      {
+        ...plot,
+        end: Math.min(plot.end, plot.known),
+        y: linear(0, most, plot.top, plot.top + reach),
+      },
+      trace.hold_s * SECOND,
+    );
   } else {
     const [base, sign] = trace.name === "carbs" ? [plot.bottom, -1] : [plot.top, 1];
     const hasRoom = plot.x(60 * MINUTE) - plot.x(0) > 8;

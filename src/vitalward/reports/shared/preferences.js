@@ -30,8 +30,15 @@ apply();
 export function preferenceButtons() {
   const toggleUnit = () => choose({ unit: preferences.unit === "mg/dL" ? "mmol/L" : "mg/dL" });
   const toggleTheme = () => choose({ theme: isDark() ? "light" : "dark" });
-  const unit = el("button.plain", { title: "Change the glucose unit", onclick: toggleUnit }, preferences.unit);
+  const unit = el(
+    "button.plain",
+    { title: "Change the glucose unit", onclick: toggleUnit },
+    preferences.unit,
+  );
   addEventListener("preferences", () => fill(unit, preferences.unit));
   const label = "Change between light and dark";
-  return [unit, el("button.plain", { title: label, "aria-label": label, onclick: toggleTheme }, icon("theme"))];
+  return [
+    unit,
+    el("button.plain", { title: label, "aria-label": label, onclick: toggleTheme }, icon("theme")),
+  ];
 }

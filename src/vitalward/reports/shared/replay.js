@@ -11,21 +11,44 @@ import { prepare } from "./traces.js";
 
 const patients = await embedded(0);
 const main = el("main");
-const options = patients.map(({ patient, alerts }) => el("option", `${patient} (${count(alerts, "alert")})`));
-const picker = el("select", { "aria-label": "Patient", hidden: patients.length < 2, onchange: open }, options);
-document.body.append(el("header.bar", el("span.brand", icon("logo"), "vitalward replay"), picker, el(".tools", preferenceButtons())), main);
+const options = patients.map(({ patient, alerts }) =>
+  el("option", `${patient} (${count(alerts, "alert")})`),
+);
+const picker = el(
+  "select",
+  { "aria-label": "Patient", hidden: patients.length < 2, onchange: open },
+  options,
+);
+document.body.append(
+  el(
+    "header.bar",
+    el("span.brand", icon("logo"), "vitalward replay"),
+    picker,
+    el(".tools", preferenceButtons()),
+  ),
+  main,
+);
 let redraw = () => {};
 addEventListener("preferences", () => redraw());
 open();
 
 /** A waveform that was too long to keep has an outline, and samples only around alerts. */
 function sourceOf(data) {
-  const traces = Object.entries(data.signals).map(([name, trace]) => [name, trace, trace.pieces.map(prepare), trace.outline && prepare(trace.outline)]);
+  const traces = Object.entries(data.signals).map(([name, trace]) => [
+    name,
+    trace,
+    trace.pieces.map(prepare),
+    trace.outline && prepare(trace.outline),
+  ]);
   return {
     extent: () => [ms(data.start), ms(data.end)],
-    load(names, start, end) {
-      const isWhole = (pieces) => end - start <= 2 * MINUTE && pieces.some((piece) => piece.start < end && start < piece.end);
-      const signals = traces.map(([name, trace, pieces, outline]) => [name, { ...trace, pieces: !outline || isWhole(pieces) ? pieces : [outline] }]);
+    load(_names, start, end) {
+      const isWhole = (pieces) =>
+        end - start <= 2 * MINUTE && pieces.some((piece) => piece.start < end && start < piece.end);
+      const signals = traces.map(([name, trace, pieces, outline]) => [
+        name,
+        { ...trace, pieces: !outline || isWhole(pieces) ? pieces : [outline] },
+      ]);
       return { ...data, signals: Object.fromEntries(signals) };
     },
   };
@@ -35,7 +58,13 @@ async function open() {
   const data = await embedded(picker.selectedIndex + 1);
   const source = sourceOf(data);
   const [start, end] = source.extent();
-  const timeline = new Timeline({ source, signals: Object.keys(data.signals), span: end - start, end, parameters: data.parameters });
+  const timeline = new Timeline({
+    source,
+    signals: Object.keys(data.signals),
+    span: end - start,
+    end,
+    parameters: data.parameters,
+  });
   const [details, list] = [el(".stack"), el(".alert-list.scrolling")];
   let chosen = null;
 
@@ -49,30 +78,77 @@ async function open() {
   }
 
   function explain() {
-    fill(details, chosen && [card(null, el("h2", alertBadge(chosen, true)), el("p.lead", localised(chosen.summary)), facts(alertFacts(chosen))), explanationCards(chosen)]);
+    fill(
+      details,
+      chosen && [
+        card(
+          null,
+          el("h2", alertBadge(chosen, true)),
+          el("p.lead", localised(chosen.summary)),
+          facts(alertFacts(chosen)),
+        ),
+        explanationCards(chosen),
+      ],
+    );
   }
 
   redraw = () => {
-    const row = (alert) => alertRow(alert, { "aria-pressed": alert === chosen, onclick: (event) => choose(alert, event.currentTarget) }, { isLoud: true, status: moment(alert.raised) });
+    const row = (alert) =>
+      alertRow(
+        alert,
+        {
+          "aria-pressed": alert === chosen,
+          onclick: (event) => choose(alert, event.currentTarget),
+        },
+        { isLoud: true, status: moment(alert.raised) },
+      );
     fill(list, data.alerts.length ? data.alerts.map(row) : el("p.quiet", "No rule was broken."));
     explain();
     timeline.draw();
   };
-  const shares = Object.entries(data.vetting_seconds).map(([signal, seconds]) => [signalName(signal), ...Object.keys(VERDICTS).map((verdict) => duration(seconds[verdict] * SECOND))]);
-  const outlined = Object.values(data.signals).some((trace) => trace.outline) && "To keep this page small, waveforms are whole only around alerts, and an outline elsewhere.";
+  const shares = Object.entries(data.vetting_seconds).map(([signal, seconds]) => [
+    signalName(signal),
+    ...Object.keys(VERDICTS).map((verdict) => duration(seconds[verdict] * SECOND)),
+  ]);
+  const outlined =
+    Object.values(data.signals).some((trace) => trace.outline) &&
+    "To keep this page small, waveforms are whole only around alerts, and an outline elsewhere.";
   const notes = [outlined, ...data.notes].filter(Boolean);
   const findings = Object.entries(data.verdicts).flatMap(([signal, spans]) =>
-    spans.filter((span) => span.verdict === "manipulated").map((span) => el("p", verdictBadge(span.verdict), ` ${signalName(signal)}, ${moment(span.start)} to ${moment(span.end)}: ${span.reason}.`)),
+    spans
+      .filter((span) => span.verdict === "manipulated")
+      .map((span) =>
+        el(
+          "p",
+          verdictBadge(span.verdict),
+          ` ${signalName(signal)}, ${moment(span.start)} to ${moment(span.end)}: ${span.reason}.`,
+        ),
+      ),
   );
   document.title = `${data.patient} · vitalward replay`;
   fill(
     main,
-    el(".heading", el("h1", data.patient), el("span.quiet", `${moment(start)} to ${moment(end)}, in your local time`)),
+    el(
+      ".heading",
+      el("h1", data.patient),
+      el("span.quiet", `${moment(start)} to ${moment(end)}, in your local time`),
+    ),
     card(count(data.alerts.length, "alert"), list),
     card("Signals", timeline.node),
     details,
-    card("Verdicts", table(["Signal", ...Object.values(VERDICTS)], shares, "No signal was vetted."), findings),
-    notes.length > 0 && card("Notes", el("ul", notes.map((note) => el("li", note)))),
+    card(
+      "Verdicts",
+      table(["Signal", ...Object.values(VERDICTS)], shares, "No signal was vetted."),
+      findings,
+    ),
+    notes.length > 0 &&
+      card(
+        "Notes",
+        el(
+          "ul",
+          notes.map((note) => el("li", note)),
+        ),
+      ),
   );
   redraw();
 }

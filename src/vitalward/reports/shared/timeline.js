@@ -3,7 +3,19 @@
 import { MARKS, alertName, VERDICTS } from "./badges.js";
 import { colour, label, linear, onResize, rule, surface, timeTicks } from "./canvas.js";
 import { el, fill } from "./dom.js";
-import { amount, clock, DAY, duration, fullDate, HOUR, MINUTE, ms, number, SECOND, signalName } from "./format.js";
+import {
+  amount,
+  clock,
+  DAY,
+  duration,
+  fullDate,
+  HOUR,
+  MINUTE,
+  ms,
+  number,
+  SECOND,
+  signalName,
+} from "./format.js";
 import { followGestures } from "./gestures.js";
 import { drawPanel, drawTrace, panelsFor } from "./panels.js";
 import { nearest, valueRange } from "./traces.js";
@@ -33,11 +45,22 @@ export class Timeline {
   #isInSight = false;
 
   constructor({ source, signals, span, end = null, marks = [], parameters = {} }) {
-    Object.assign(this, { source, signals, span, end, marks, parameters, panels: panelsFor(signals) });
+    Object.assign(this, {
+      source,
+      signals,
+      span,
+      end,
+      marks,
+      parameters,
+      panels: panelsFor(signals),
+    });
     const [first, last] = source.extent();
     this.longest = source.now ? SPANS.at(-1) : Math.max(last - first, SHORTEST);
     const hasWaveforms = signals.some((name) => /^(ecg|ppg|abp)/.test(name));
-    const spans = [...SPANS.filter((size) => size < this.longest && (hasWaveforms || size >= HOUR)), this.longest];
+    const spans = [
+      ...SPANS.filter((size) => size < this.longest && (hasWaveforms || size >= HOUR)),
+      this.longest,
+    ];
     this.buttons = spans.map((size) => {
       const text = !source.now && size === this.longest ? "All" : duration(size);
       return [size, el("button", { onclick: () => this.#zoom(size / this.span) }, text)];
@@ -47,12 +70,28 @@ export class Timeline {
     this.canvas.style.height = `${FLAGS + AXIS + this.panels.reduce((sum, panel) => sum + panel.height, 0)}px`;
     this.overview = el("canvas.overview", { "aria-hidden": "true" });
     this.readout = el("p.readout");
-    this.nowButton = source.now && el("button", { onclick: () => this.show(null, this.span) }, "Now");
-    const zoomButton = (text, name, factor) => el("button", { "aria-label": name, onclick: () => this.#zoom(factor) }, text);
-    const key = Object.entries(VERDICTS).slice(0, 3).map(([verdict, text]) => el("span", el(`i.swatch.${verdict}`), text));
+    this.nowButton =
+      source.now && el("button", { onclick: () => this.show(null, this.span) }, "Now");
+    const zoomButton = (text, name, factor) =>
+      el("button", { "aria-label": name, onclick: () => this.#zoom(factor) }, text);
+    const key = Object.entries(VERDICTS)
+      .slice(0, 3)
+      .map(([verdict, text]) => el("span", el(`i.swatch.${verdict}`), text));
     this.node = el(
       ".timeline",
-      el(".toolbar", el(".segments", this.buttons.map(([, button]) => button)), el(".segments", zoomButton("−", "Zoom out", 2), zoomButton("+", "Zoom in", 0.5), this.nowButton)),
+      el(
+        ".toolbar",
+        el(
+          ".segments",
+          this.buttons.map(([, button]) => button),
+        ),
+        el(
+          ".segments",
+          zoomButton("−", "Zoom out", 2),
+          zoomButton("+", "Zoom in", 0.5),
+          this.nowButton,
+        ),
+      ),
       this.readout,
       this.canvas,
       this.overview,
@@ -69,7 +108,10 @@ export class Timeline {
   show(end, span) {
     const [first, last] = this.source.extent();
     this.span = Math.min(Math.max(span, SHORTEST), this.longest);
-    if (this.source.now) this.end = end && Math.min(Math.max(end, Math.min(first + this.span / 10, last)), last + this.span / 2);
+    if (this.source.now)
+      this.end =
+        end &&
+        Math.min(Math.max(end, Math.min(first + this.span / 10, last)), last + this.span / 2);
     else this.end = Math.min(Math.max(end, first + this.span), last);
     this.draw();
     this.#load();
@@ -78,7 +120,9 @@ export class Timeline {
   /** Call often. While it can be seen, a chart of the present loads again as time passes. */
   tick() {
     const isCurrent = this.error || this.end === null || this.range[1] > this.#loadedAt - MINUTE;
-    const isDue = Math.abs(this.source.now() - this.#loadedAt) > Math.min(Math.max(this.span * AHEAD, 2 * SECOND), Math.max(this.span / 1_000, MINUTE / 2));
+    const isDue =
+      Math.abs(this.source.now() - this.#loadedAt) >
+      Math.min(Math.max(this.span * AHEAD, 2 * SECOND), Math.max(this.span / 1_000, MINUTE / 2));
     if (isCurrent && isDue && this.#isInSight && !document.hidden) this.#load();
   }
 
@@ -112,13 +156,16 @@ export class Timeline {
     followGestures(this.overview, {
       press: (x) => {
         const time = this.#context.start + (x - LEFT) * contextPixel();
-        if (time < this.range[0] || time > this.range[1]) this.show(time + this.span / 2, this.span);
+        if (time < this.range[0] || time > this.range[1])
+          this.show(time + this.span / 2, this.span);
       },
       pan: (pixels) => this.#pan(pixels * contextPixel()),
       zoom: (factor) => this.#zoom(factor),
     });
     onResize(this.canvas, () => this.show(this.end, this.span));
-    new IntersectionObserver((entries) => (this.#isInSight = entries.at(-1).isIntersecting)).observe(this.canvas);
+    new IntersectionObserver(
+      (entries) => (this.#isInSight = entries.at(-1).isIntersecting),
+    ).observe(this.canvas);
   }
 
   /** About a point of the chart, or else about now, the last mark in view or the middle. */
@@ -126,7 +173,10 @@ export class Timeline {
     const [start, end] = this.range;
     const mark = this.marks.findLast(([time]) => start <= time && time <= end)?.[0];
     const fixed = x === undefined ? (mark ?? (start + end) / 2) : this.#timeAt(x);
-    this.show(x === undefined && this.end === null ? null : fixed + (end - fixed) * factor, Math.round(this.span * factor));
+    this.show(
+      x === undefined && this.end === null ? null : fixed + (end - fixed) * factor,
+      Math.round(this.span * factor),
+    );
   }
 
   #timeAt(x) {
@@ -158,13 +208,26 @@ export class Timeline {
 
   async #loadContext() {
     const [[start, end], [first, last], old] = [this.range, this.source.extent(), this.#context];
-    const [least, most] = [Math.min(first, start), Math.max(last + (this.source.now ? this.span / 2 : 0), end)];
+    const [least, most] = [
+      Math.min(first, start),
+      Math.max(last + (this.source.now ? this.span / 2 : 0), end),
+    ];
     const span = Math.min(this.span * CONTEXT, most - least, this.longest);
     const ratio = span / (old.end - old.start);
-    if (old.start <= start && end <= old.end && ratio > 0.6 && ratio < 1.6 && !(this.#loadedAt - old.loadedAt > span / 300)) return;
+    if (
+      old.start <= start &&
+      end <= old.end &&
+      ratio > 0.6 &&
+      ratio < 1.6 &&
+      !(this.#loadedAt - old.loadedAt > span / 300)
+    )
+      return;
     const to = Math.min(Math.max((start + end + span) / 2, least + span), most, start + span);
     const name = this.panels[0].signals[0];
-    const data = span > this.span ? await this.source.load([name], to - span, to, this.overview.clientWidth) : this.#data;
+    const data =
+      span > this.span
+        ? await this.source.load([name], to - span, to, this.overview.clientWidth)
+        : this.#data;
     this.#context = { ...data, name, start: to - span, end: to, loadedAt: this.#loadedAt };
   }
 
@@ -172,41 +235,75 @@ export class Timeline {
     const { pen, width, height } = surface(this.canvas);
     const [start, end] = this.range;
     const [x, bottom] = [linear(start, end, LEFT, width - RIGHT), height - AXIS];
-    for (const [time, text] of timeTicks(start, end, (width - LEFT) / (this.span < 20 * MINUTE ? 76 : 60))) {
+    for (const [time, text] of timeTicks(
+      start,
+      end,
+      (width - LEFT) / (this.span < 20 * MINUTE ? 76 : 60),
+    )) {
       rule(pen, x(time), FLAGS, x(time), bottom, colour("grid"));
       if (x(time) < width - 28) label(pen, text, x(time), bottom + 13, "center");
     }
     let top = FLAGS;
     const known = this.source.extent()[1];
     for (const panel of this.panels) {
-      drawPanel(pen, panel, { start, end, known, x, left: LEFT, right: width - RIGHT, top, bottom: (top += panel.height) }, this.#data, this.parameters);
+      drawPanel(
+        pen,
+        panel,
+        {
+          start,
+          end,
+          known,
+          x,
+          left: LEFT,
+          right: width - RIGHT,
+          top,
+          bottom: (top += panel.height),
+        },
+        this.#data,
+        this.parameters,
+      );
     }
     const taken = [];
     const flag = (text, at, fill) => {
       const size = pen.measureText(text).width;
-      const places = [at - size / 2, ...(size > 40 ? [at - size + 4, at - size - 20] : [])].map((left) => Math.min(Math.max(left, 0), width - size));
-      const left = places.find((own) => !taken.some(([from, to]) => own < to + 6 && from < own + size + 6));
+      const places = [at - size / 2, ...(size > 40 ? [at - size + 4, at - size - 20] : [])].map(
+        (left) => Math.min(Math.max(left, 0), width - size),
+      );
+      const left = places.find(
+        (own) => !taken.some(([from, to]) => own < to + 6 && from < own + size + 6),
+      );
       if (left === undefined) return;
       taken.push([left, left + size]);
       label(pen, text, left, 8, "left", fill);
     };
     const marks = [...(this.source.now ? [[this.source.now(), "now"]] : []), ...this.marks];
-    for (const [time, text] of marks.toReversed().filter(([time]) => start <= time && time <= end)) {
+    for (const [time, text] of marks
+      .toReversed()
+      .filter(([time]) => start <= time && time <= end)) {
       rule(pen, x(time), FLAGS - 4, x(time), bottom, colour("text"), [3, 4]);
       flag(text, x(time), colour("text"));
     }
-    for (const alert of this.#alertsIn(start, end, this.#data).filter((own) => !marks.some(([time]) => time === ms(own.raised)))) {
+    for (const alert of this.#alertsIn(start, end, this.#data).filter(
+      (own) => !marks.some(([time]) => time === ms(own.raised)),
+    )) {
       pen.fillStyle = colour(`${alert.priority}-text`);
       pen.fillRect(x(ms(alert.raised)) - 1, FLAGS - 4, 2, 7);
-      flag(`${MARKS[alert.priority]}${this.span <= DAY ? ` ${alertName(alert)}` : ""}`, x(ms(alert.raised)), pen.fillStyle);
+      flag(
+        `${MARKS[alert.priority]}${this.span <= DAY ? ` ${alertName(alert)}` : ""}`,
+        x(ms(alert.raised)),
+        pen.fillStyle,
+      );
     }
-    if (this.#pointer > LEFT) rule(pen, this.#pointer, FLAGS, this.#pointer, bottom, colour("quiet"));
+    if (this.#pointer > LEFT)
+      rule(pen, this.#pointer, FLAGS, this.#pointer, bottom, colour("quiet"));
   }
 
   /** Worst first, so that those get the room for a label. */
   #alertsIn(start, end, data) {
     const isOwn = (alert) => alert.signals.some((name) => this.signals.includes(name));
-    const inside = data.alerts.filter((alert) => isOwn(alert) && start <= ms(alert.raised) && ms(alert.raised) <= end);
+    const inside = data.alerts.filter(
+      (alert) => isOwn(alert) && start <= ms(alert.raised) && ms(alert.raised) <= end,
+    );
     return inside.sort((a, b) => MARKS[b.priority].length - MARKS[a.priority].length);
   }
 
@@ -219,16 +316,27 @@ export class Timeline {
     pen.fillStyle = colour("sunken");
     pen.fillRect(LEFT, 0, width - LEFT - RIGHT, bottom);
     pen.globalAlpha = 0.8;
-    if (low <= high) drawTrace(pen, { name, ...signals[name] }, { start, end, x, y: linear(low - 1e-6, high + 1e-6, bottom - 6, 8) });
+    if (low <= high)
+      drawTrace(
+        pen,
+        { name, ...signals[name] },
+        { start, end, x, y: linear(low - 1e-6, high + 1e-6, bottom - 6, 8) },
+      );
     pen.globalAlpha = 1;
     pen.clearRect(0, 0, LEFT, height);
     for (const alert of this.#alertsIn(start, end, this.#context).reverse()) {
       pen.fillStyle = colour(`${alert.priority}-text`);
       pen.fillRect(x(ms(alert.raised)) - 1, 0, 2, 3 * MARKS[alert.priority].length);
     }
-    for (const [time, text] of timeTicks(start, end, width / 100)) if (x(time) < width - 28) label(pen, text, x(time), bottom + 10, "center");
+    for (const [time, text] of timeTicks(start, end, width / 100))
+      if (x(time) < width - 28) label(pen, text, x(time), bottom + 10, "center");
     const [from, to] = this.range.map((time) => Math.min(Math.max(x(time), LEFT), width - RIGHT));
-    Object.assign(pen, { fillStyle: colour("accent"), strokeStyle: colour("accent"), lineWidth: 1.5, globalAlpha: 0.15 });
+    Object.assign(pen, {
+      fillStyle: colour("accent"),
+      strokeStyle: colour("accent"),
+      lineWidth: 1.5,
+      globalAlpha: 0.15,
+    });
     pen.fillRect(from, 1, Math.max(to - from, 3), bottom - 2);
     pen.globalAlpha = 1;
     pen.strokeRect(from, 1, Math.max(to - from, 3), bottom - 2);
@@ -236,18 +344,41 @@ export class Timeline {
 
   /** The range shown or, under the pointer, the values and verdicts there. */
   #describe() {
-    for (const [size, button] of this.buttons) button.setAttribute("aria-pressed", Math.abs(size / this.span - 1) < 0.01);
+    for (const [size, button] of this.buttons)
+      button.setAttribute("aria-pressed", Math.abs(size / this.span - 1) < 0.01);
     this.nowButton?.setAttribute("aria-pressed", this.end === null);
     const [start, end] = this.range;
     const stamp = (time) => `${fullDate(time)}, ${clock(time)}`;
-    if (this.error) return fill(this.readout, el("b.problem", `This chart is not up to date: ${this.error}`));
-    if (!(this.#pointer > LEFT)) return fill(this.readout, `${stamp(start)} to ${fullDate(start) === fullDate(end) ? clock(end) : stamp(end)}`, this.#data.hasMoreAlerts && el("span", "Only the newest alerts are marked."));
+    if (this.error)
+      return fill(this.readout, el("b.problem", `This chart is not up to date: ${this.error}`));
+    if (!(this.#pointer > LEFT))
+      return fill(
+        this.readout,
+        `${stamp(start)} to ${fullDate(start) === fullDate(end) ? clock(end) : stamp(end)}`,
+        this.#data.hasMoreAlerts && el("span", "Only the newest alerts are marked."),
+      );
     const time = this.#timeAt(this.#pointer);
     const parts = Object.entries(this.#data.signals).map(([name, trace]) => {
-      const found = nearest(trace, time, Math.max(this.span / 150, trace.form === "waveform" ? 0 : Math.min(trace.hold_s * 3 * SECOND, 3 * MINUTE)));
-      const value = found && (found.low < found.high ? `${number(found.low, trace.unit)} to ${amount(found.high, trace.unit)}` : amount(found.value ?? found.low, trace.unit));
-      const span = this.#data.verdicts[name]?.find((one) => ms(one.start) <= time && time < (ms(one.end) ?? Infinity));
-      const doubt = span && span.verdict !== "consistent" && ` (${VERDICTS[span.verdict].toLowerCase()}${span.reason && `: ${span.reason}`})`;
+      const found = nearest(
+        trace,
+        time,
+        Math.max(
+          this.span / 150,
+          trace.form === "waveform" ? 0 : Math.min(trace.hold_s * 3 * SECOND, 3 * MINUTE),
+        ),
+      );
+      const value =
+        found &&
+        (found.low < found.high
+          ? `${number(found.low, trace.unit)} to ${amount(found.high, trace.unit)}`
+          : amount(found.value ?? found.low, trace.unit));
+      const span = this.#data.verdicts[name]?.find(
+        (one) => ms(one.start) <= time && time < (ms(one.end) ?? Infinity),
+      );
+      const doubt =
+        span &&
+        span.verdict !== "consistent" &&
+        ` (${VERDICTS[span.verdict].toLowerCase()}${span.reason && `: ${span.reason}`})`;
       return value && el("span", `${signalName(name)} `, el("b", value), doubt);
     });
     fill(this.readout, el("span", stamp(time)), parts);
@@ -259,6 +390,9 @@ export function rangeAround(alert) {
   const [onset, raised] = [ms(alert.onset), ms(alert.raised)];
   const isFast = alert.signals.some((name) => /^(ecg|ppg|abp)/.test(name));
   const span = Math.max(isFast ? 20 * SECOND : 3 * HOUR, (raised - onset) * 2);
-  const marks = [[onset, "began"], [raised, "raised"]].slice(raised - onset < span / 50 ? 1 : 0);
+  const marks = [
+    [onset, "began"],
+    [raised, "raised"],
+  ].slice(raised - onset < span / 50 ? 1 : 0);
   return { span, end: raised + span / 4, marks };
 }

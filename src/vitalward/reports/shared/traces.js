@@ -8,11 +8,16 @@ const BEYOND = { Low: 39, High: 401 };
 /** A piece with its times worked out. `low` and `high` are the same array for plain samples. */
 export function prepare(piece) {
   const [start, step] = [ms(piece.start), (piece.step_s ?? 0) * SECOND];
-  const numbers = (values) => Float64Array.from(values, (value) => (typeof value === "number" ? value : (BEYOND[value] ?? NaN)));
+  const numbers = (values) =>
+    Float64Array.from(values, (value) =>
+      typeof value === "number" ? value : (BEYOND[value] ?? NaN),
+    );
   const low = numbers(piece.low ?? piece.values);
   const high = piece.high ? numbers(piece.high) : low;
   const first = piece.high ? start + step / 2 : start;
-  const timeAt = piece.offsets_s ? (i) => start + piece.offsets_s[i] * SECOND : (i) => first + i * step;
+  const timeAt = piece.offsets_s
+    ? (i) => start + piece.offsets_s[i] * SECOND
+    : (i) => first + i * step;
   return { step, low, high, timeAt, values: piece.values, start, end: timeAt(low.length - 1) };
 }
 
@@ -52,7 +57,10 @@ export function nearest(trace, time, reach) {
   let best = null;
   eachSample(trace, time - reach, time + reach, (piece, i) => {
     const at = piece.timeAt(i);
-    if (!Number.isNaN(piece.low[i]) && (!best || Math.abs(at - time) < Math.abs(best.time - time))) {
+    if (
+      !Number.isNaN(piece.low[i]) &&
+      (!best || Math.abs(at - time) < Math.abs(best.time - time))
+    ) {
       best = { time: at, low: piece.low[i], high: piece.high[i], value: piece.values?.[i] };
     }
   });
@@ -72,7 +80,8 @@ export function drawLine(pen, trace, { start, end, x, y }, hold = 0) {
     if (Number.isNaN(piece.low[i])) return;
     const time = piece.timeAt(i);
     const [at, follows] = [x(time), time - last <= Math.max(hold, 1.5 * piece.step + 2)];
-    if (follows && at - column < 0.5) [low, high] = [Math.min(low, piece.low[i]), Math.max(high, piece.high[i])];
+    if (follows && at - column < 0.5)
+      [low, high] = [Math.min(low, piece.low[i]), Math.max(high, piece.high[i])];
     else {
       flush();
       [column, low, high, isJoined] = [at, piece.low[i], piece.high[i], follows];
@@ -90,7 +99,12 @@ export function drawEnvelope(pen, trace, { start, end, x, y }) {
   const add = (piece, i) => {
     if (Number.isNaN(piece.low[i])) return;
     const [left, width] = [x(piece.timeAt(i) - piece.step / 2), x(piece.step) - x(0)];
-    pen.rect(left, y(piece.high[i]) - 0.75, Math.max(width, 1), y(piece.low[i]) - y(piece.high[i]) + 1.5);
+    pen.rect(
+      left,
+      y(piece.high[i]) - 0.75,
+      Math.max(width, 1),
+      y(piece.low[i]) - y(piece.high[i]) + 1.5,
+    );
   };
   pen.beginPath();
   eachSample(trace, start, end, add, 1);
@@ -106,7 +120,13 @@ export function drawDots(pen, trace, { start, end, x, y }, radius, diamond = fal
     const [cx, cy] = [x(piece.timeAt(i)), y(piece.high[i])];
     pen.moveTo(cx + radius, cy);
     if (!diamond) pen.arc(cx, cy, radius, 0, 2 * Math.PI);
-    else for (const [dx, dy] of [[0, 1], [-1, 0], [0, -1]]) pen.lineTo(cx + dx * radius, cy + dy * radius);
+    else
+      for (const [dx, dy] of [
+        [0, 1],
+        [-1, 0],
+        [0, -1],
+      ])
+        pen.lineTo(cx + dx * radius, cy + dy * radius);
   });
   pen.fill();
 }

@@ -15,7 +15,10 @@ export function alertsView(query, signal) {
   const patient = new URLSearchParams(query).get("patient");
   const current = el(".stack");
   const cursors = [];
-  const priority = choice("priority", [["", "Every priority"], ...PRIORITIES.map((name) => [name, capital(name)])]);
+  const priority = choice("priority", [
+    ["", "Every priority"],
+    ...PRIORITIES.map((name) => [name, capital(name)]),
+  ]);
   priority.setAttribute("aria-label", "Priority");
   priority.addEventListener("change", () => turn(() => cursors.splice(0)));
 
@@ -26,22 +29,61 @@ export function alertsView(query, signal) {
   }
 
   function update() {
-    const all = [...live.patients.values()].filter((own) => !patient || own.patient === patient).flatMap((own) => own.alerts);
-    const wanted = worstFirst(all.filter((alert) => !priority.value || alert.priority === priority.value));
+    const all = [...live.patients.values()]
+      .filter((own) => !patient || own.patient === patient)
+      .flatMap((own) => own.alerts);
+    const wanted = worstFirst(
+      all.filter((alert) => !priority.value || alert.priority === priority.value),
+    );
     refill(current, [wanted.slice(0, PAGE), wanted.length], () => [
-      alertList(wanted.slice(0, PAGE), { withPatient: true, empty: "No alert is active or waiting." }),
-      wanted.length > PAGE && el("p.quiet", `These are the worst ${PAGE} of ${wanted.length.toLocaleString()}.`),
+      alertList(wanted.slice(0, PAGE), {
+        withPatient: true,
+        empty: "No alert is active or waiting.",
+      }),
+      wanted.length > PAGE &&
+        el("p.quiet", `These are the worst ${PAGE} of ${wanted.length.toLocaleString()}.`),
     ]);
   }
 
   const page = ({ alerts, next }) => [
     alertList(alerts, { withPatient: true, empty: "No alert has ended yet." }),
-    el(".actions", cursors.length > 0 && el("button", { onclick: () => turn(() => cursors.pop()) }, "Newer"), next && el("button", { onclick: () => turn(() => cursors.push(next)) }, "Older")),
+    el(
+      ".actions",
+      cursors.length > 0 && el("button", { onclick: () => turn(() => cursors.pop()) }, "Newer"),
+      next && el("button", { onclick: () => turn(() => cursors.push(next)) }, "Older"),
+    ),
   ];
-  const past = loaded(() => get("alerts", { patient, priority: priority.value, state: "resolved", before: cursors.at(-1), limit: PAGE / 2 }), page, signal, 15_000);
-  const record = loaded(() => get("actions", { patient, limit: 20 }), ({ actions }) => actionTable(actions, { withPatient: true }), signal, 15_000);
+  const past = loaded(
+    () =>
+      get("alerts", {
+        patient,
+        priority: priority.value,
+        state: "resolved",
+        before: cursors.at(-1),
+        limit: PAGE / 2,
+      }),
+    page,
+    signal,
+    15_000,
+  );
+  const record = loaded(
+    () => get("actions", { patient, limit: 20 }),
+    ({ actions }) => actionTable(actions, { withPatient: true }),
+    signal,
+    15_000,
+  );
   on("ward", ({ isReordered }) => isReordered && update(), signal);
   update();
-  const title = el("h1", "Alerts", patient && [" of ", el("a", { href: `#/patients/${encodeURIComponent(patient)}` }, patient)]);
-  return el(".stack", el(".heading", title, priority), card("Active, or waiting to be acknowledged", current), card("Ended", past), card("Who did what", record));
+  const title = el(
+    "h1",
+    "Alerts",
+    patient && [" of ", el("a", { href: `#/patients/${encodeURIComponent(patient)}` }, patient)],
+  );
+  return el(
+    ".stack",
+    el(".heading", title, priority),
+    card("Active, or waiting to be acknowledged", current),
+    card("Ended", past),
+    card("Who did what", record),
+  );
 }

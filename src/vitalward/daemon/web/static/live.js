@@ -11,11 +11,19 @@ const MOST_WATCHED = 48;
 const SILENCE = 5 * SECOND;
 const RETRY = SECOND;
 
-export const live = { user: null, patients: new Map(), problem: null, hasWard: false, isLost: false, heardTime: null };
+export const live = {
+  user: null,
+  patients: new Map(),
+  problem: null,
+  hasWard: false,
+  isLost: false,
+  heardTime: null,
+};
 
 const events = new EventTarget();
 const fire = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
-export const on = (name, handle, signal) => events.addEventListener(name, (event) => handle(event.detail), { signal });
+export const on = (name, handle, signal) =>
+  events.addEventListener(name, (event) => handle(event.detail), { signal });
 
 let socket = null;
 let watched = [];
@@ -25,7 +33,15 @@ let offset = Date.now() - performance.now();
 /** The daemon's clock, so that a browser's wrong one cannot make old data look new. */
 export const now = () => performance.now() + offset;
 export const canAct = () => live.user.role !== "viewer";
-export const patientOf = (id) => live.patients.get(id) ?? { patient: id, freshness: {}, trust: {}, alerts: [], snoozes: [], care: { state: "monitored" } };
+export const patientOf = (id) =>
+  live.patients.get(id) ?? {
+    patient: id,
+    freshness: {},
+    trust: {},
+    alerts: [],
+    snoozes: [],
+    care: { state: "monitored" },
+  };
 
 export function start(user) {
   live.user = user;
@@ -35,7 +51,13 @@ export function start(user) {
 
 export function stop() {
   hangUp();
-  Object.assign(live, { user: null, patients: new Map(), problem: null, hasWard: false, isLost: false });
+  Object.assign(live, {
+    user: null,
+    patients: new Map(),
+    problem: null,
+    hasWard: false,
+    isLost: false,
+  });
 }
 
 /** Ask for the waveforms of these [patient, signal] pairs, and no others. */
@@ -84,8 +106,16 @@ function take({ full, changes, problem, time }) {
       changed.add(id);
     }
   }
-  Object.assign(live, { problem, hasWard: live.hasWard || full, heardTime: ms(time), isLost: performance.now() - heardAt > SILENCE });
-  fire("ward", { changed, isReordered: full || ["alerts", "care", "trust", "freshness"].some((field) => field in changes) });
+  Object.assign(live, {
+    problem,
+    hasWard: live.hasWard || full,
+    heardTime: ms(time),
+    isLost: performance.now() - heardAt > SILENCE,
+  });
+  fire("ward", {
+    changed,
+    isReordered: full || ["alerts", "care", "trust", "freshness"].some((field) => field in changes),
+  });
 }
 
 new Worker(new URL("ticker.js", import.meta.url)).onmessage = () => {

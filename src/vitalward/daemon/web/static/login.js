@@ -6,7 +6,13 @@ import { field, form } from "./forms.js";
 
 /** `warning` says why the user is here again. */
 export function loginView(onLogin, warning) {
-  const token = el("input", { name: "token", type: "password", required: true, autofocus: true, autocomplete: "current-password" });
+  const token = el("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    autofocus: true,
+    autocomplete: "current-password",
+  });
   const hint = ["An admin makes one with ", el("code", "vitalward user add NAME"), "."];
   return el(
     "main.login",
@@ -14,7 +20,11 @@ export function loginView(onLogin, warning) {
     el(
       "section.card",
       el("h1.brand", icon("logo"), "vitalward"),
-      form(async (values) => onLogin(await api("POST", "session", values)), field("Your token", token, hint), el("button.primary", "Log in")),
+      form(
+        async (values) => onLogin(await api("POST", "session", values)),
+        field("Your token", token, hint),
+        el("button.primary", "Log in"),
+      ),
     ),
   );
 }

@@ -55,9 +55,15 @@ function enter(user) {
     leave();
   });
   fill(document.body, station(logOut, signal), main);
-  addEventListener("hashchange", () => location.hash.startsWith("#token=") || navigate(), { signal });
+  addEventListener("hashchange", () => location.hash.startsWith("#token=") || navigate(), {
+    signal,
+  });
   addEventListener("preferences", route, { signal });
-  addEventListener("logged-out", () => leave("Your login has ended. No alarm is shown here until you log in again.", true), { signal });
+  addEventListener(
+    "logged-out",
+    () => leave("Your login has ended. No alarm is shown here until you log in again.", true),
+    { signal },
+  );
   const stayAwake = () => navigator.wakeLock?.request().catch(() => {});
   document.addEventListener("visibilitychange", stayAwake, { signal });
   stayAwake();
@@ -72,7 +78,8 @@ function leave(warning, isUnasked = false) {
   document.title = `${isUnasked ? "⚠ Logged out" : "Log in"} · vitalward`;
   document.body.className = "";
   fill(document.body, loginView(enter, warning));
-  for (const name of ["pointerdown", "keydown"]) addEventListener(name, () => (isUnasked = false), { signal });
+  for (const name of ["pointerdown", "keydown"])
+    addEventListener(name, () => (isUnasked = false), { signal });
   on("tick", () => isUnasked && sound(new Map([["logged out", "lost"]])), signal);
 }
 
@@ -88,7 +95,16 @@ async function logIn(token) {
     enter(await (token ? api("POST", "session", { token }) : get("session")));
   } catch (error) {
     if (error.status === 401) return leave(token && "This link's token is wrong or revoked.");
-    if (!live.user) fill(document.body, el(".banner.alarm", { role: "alert" }, icon("warning"), `Alarms are not shown here: ${error.message}`));
+    if (!live.user)
+      fill(
+        document.body,
+        el(
+          ".banner.alarm",
+          { role: "alert" },
+          icon("warning"),
+          `Alarms are not shown here: ${error.message}`,
+        ),
+      );
     setTimeout(logIn, 2_000, token);
   }
 }

@@ -3,19 +3,54 @@
 import { MINUTE, SECOND } from "../shared/format.js";
 
 // Each pulse is [start in seconds, pitch in hertz].
-const FIVE = [[0, 880], [0.2, 880], [0.4, 880], [0.85, 880], [1.05, 880]];
+const FIVE = [
+  [0, 880],
+  [0.2, 880],
+  [0.4, 880],
+  [0.85, 880],
+  [1.05, 880],
+];
 const BURSTS = {
-  high: { every: 7 * SECOND, length: 0.13, pulses: [...FIVE, ...FIVE.map(([at, pitch]) => [at + 2, pitch])] },
-  lost: { every: 7 * SECOND, length: 0.4, pulses: [[0, 988], [0.5, 659], [1, 988], [1.5, 659]] },
-  medium: { every: 20 * SECOND, length: 0.2, pulses: [[0, 587], [0.38, 587], [0.76, 587]] },
-  low: { every: MINUTE, length: 0.22, pulses: [[0, 440], [0.4, 349]] },
+  high: {
+    every: 7 * SECOND,
+    length: 0.13,
+    pulses: [...FIVE, ...FIVE.map(([at, pitch]) => [at + 2, pitch])],
+  },
+  lost: {
+    every: 7 * SECOND,
+    length: 0.4,
+    pulses: [
+      [0, 988],
+      [0.5, 659],
+      [1, 988],
+      [1.5, 659],
+    ],
+  },
+  medium: {
+    every: 20 * SECOND,
+    length: 0.2,
+    pulses: [
+      [0, 587],
+      [0.38, 587],
+      [0.76, 587],
+    ],
+  },
+  low: {
+    every: MINUTE,
+    length: 0.22,
+    pulses: [
+      [0, 440],
+      [0.4, 349],
+    ],
+  },
 };
 const WORST_FIRST = Object.keys(BURSTS);
 const PAUSE = 2 * MINUTE;
 
 const audio = new AudioContext();
 // Browsers keep a page silent until someone has touched it.
-for (const name of ["pointerup", "keydown"]) addEventListener(name, () => audio.resume(), { capture: true });
+for (const name of ["pointerup", "keydown"])
+  addEventListener(name, () => audio.resume(), { capture: true });
 
 let last = { name: null, at: -Infinity };
 let pause = { until: 0, covers: new Set() };
@@ -48,8 +83,17 @@ export function play(name) {
   for (const [offset, frequency] of pulses) {
     const at = audio.currentTime + 0.02 + offset;
     // A triangle's overtones make it easier to tell where the sound comes from.
-    const [tone, volume] = [new OscillatorNode(audio, { type: "triangle", frequency }), new GainNode(audio, { gain: 0 })];
-    for (const [gain, after] of [[0, 0], [0.6, 0.02], [0.6, length - 0.03], [0, length]]) volume.gain.linearRampToValueAtTime(gain, at + after);
+    const [tone, volume] = [
+      new OscillatorNode(audio, { type: "triangle", frequency }),
+      new GainNode(audio, { gain: 0 }),
+    ];
+    for (const [gain, after] of [
+      [0, 0],
+      [0.6, 0.02],
+      [0.6, length - 0.03],
+      [0, length],
+    ])
+      volume.gain.linearRampToValueAtTime(gain, at + after);
     tone.connect(volume).connect(audio.destination);
     tone.start(at);
     tone.stop(at + length);

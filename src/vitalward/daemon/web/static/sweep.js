@@ -8,7 +8,7 @@ import { ms, SECOND } from "../shared/format.js";
 import { drawLine, prepare, valueRange } from "../shared/traces.js";
 
 // 25 mm a second, on a screen of 96 pixels an inch.
-const PIXELS_PER_MS = 25 / 25.4 * 96 / SECOND;
+const PIXELS_PER_MS = ((25 / 25.4) * 96) / SECOND;
 const SCALE_WIDTH = 42;
 const KEPT = 30 * SECOND;
 // How far a device's stamp may be from the end of its last frame, and still follow it.
@@ -26,7 +26,12 @@ export class Sweep {
   #frameLength = SECOND;
 
   constructor(signal, { speed = 1, hasScale = false } = {}) {
-    Object.assign(this, { signal, speed, hasScale, node: el("canvas.sweep", { "aria-hidden": "true" }) });
+    Object.assign(this, {
+      signal,
+      speed,
+      hasScale,
+      node: el("canvas.sweep", { "aria-hidden": "true" }),
+    });
   }
 
   add(frame) {
@@ -34,12 +39,25 @@ export class Sweep {
     const expected = last ? last.end + last.step : -Infinity;
     if (stamp < expected - JITTER) return;
     // Lay frames end to end, and let their step take up a drifting clock.
-    const [follows, length] = [stamp - expected < JITTER, frame.values.length * frame.step_s * SECOND];
-    const stretch = follows ? 1 + Math.min(Math.max((stamp - expected) / SECOND / 10, -0.02), 0.02) : 1;
-    const piece = prepare({ ...frame, start: follows ? expected : stamp, step_s: frame.step_s * stretch });
-    this.#trace.pieces = [...this.#trace.pieces.filter((old) => old.end > piece.start - KEPT), piece];
+    const [follows, length] = [
+      stamp - expected < JITTER,
+      frame.values.length * frame.step_s * SECOND,
+    ];
+    const stretch = follows
+      ? 1 + Math.min(Math.max((stamp - expected) / SECOND / 10, -0.02), 0.02)
+      : 1;
+    const piece = prepare({
+      ...frame,
+      start: follows ? expected : stamp,
+      step_s: frame.step_s * stretch,
+    });
+    this.#trace.pieces = [
+      ...this.#trace.pieces.filter((old) => old.end > piece.start - KEPT),
+      piece,
+    ];
     [this.#frameLength, this.#heardAt] = [Math.min(length, 3 * SECOND), performance.now()];
-    if (this.#pen === null || piece.end - this.#pen > this.#frameLength + SECOND) this.#pen = piece.end - this.#frameLength;
+    if (this.#pen === null || piece.end - this.#pen > this.#frameLength + SECOND)
+      this.#pen = piece.end - this.#frameLength;
     this.#rescale(piece.end);
     this.#stamp = frame.start;
   }
@@ -57,7 +75,12 @@ export class Sweep {
 
   /** Start afresh after a time out of sight, in which no frames were asked for. */
   wake() {
-    [this.#trace.pieces, this.#range, this.#pen, this.#heardAt] = [[], null, null, performance.now()];
+    [this.#trace.pieces, this.#range, this.#pen, this.#heardAt] = [
+      [],
+      null,
+      null,
+      performance.now(),
+    ];
   }
 
   /** The scale holds still while the signal fits it. A flat ECG is never magnified into beats. */
@@ -66,7 +89,8 @@ export class Sweep {
     if (low > high) return;
     const size = Math.max((high - low) * 1.2, this.signal.startsWith("ecg") ? 1 : 0, 1e-9);
     const [from, to] = this.#range ?? [0, 0];
-    if (low < from || high > to || (this.signal.startsWith("ecg") ? 2 : 6) * size < to - from) this.#range = [(low + high - size) / 2, (low + high + size) / 2];
+    if (low < from || high > to || (this.signal.startsWith("ecg") ? 2 : 6) * size < to - from)
+      this.#range = [(low + high - size) / 2, (low + high + size) / 2];
   }
 
   draw(time) {
@@ -74,19 +98,37 @@ export class Sweep {
     const width = whole - (this.hasScale ? SCALE_WIDTH : 0);
     const elapsed = Math.min(time - this.#drawnAt, SECOND);
     this.#drawnAt = time;
-    if (time - this.#heardAt > SILENCE + this.#frameLength) return label(pen, "No live signal", width / 2, height / 2, "center");
+    if (time - this.#heardAt > SILENCE + this.#frameLength)
+      return label(pen, "No live signal", width / 2, height / 2, "center");
     if (!this.#range) return;
     const newest = this.#trace.pieces.at(-1).end;
     const wanted = newest - this.#frameLength - 150 + (time - this.#heardAt);
-    this.#pen = stillness.matches ? newest : Math.min(this.#pen + elapsed * (1 + Math.min(Math.max((wanted - this.#pen) / SECOND, -0.3), 0.3)), newest);
+    this.#pen = stillness.matches
+      ? newest
+      : Math.min(
+          this.#pen + elapsed * (1 + Math.min(Math.max((wanted - this.#pen) / SECOND, -0.3), 0.3)),
+          newest,
+        );
     const lap = width / (PIXELS_PER_MS * this.speed);
-    const oldest = Math.max(newest, this.#pen + Math.min(this.#frameLength + 200, lap / 2)) - lap + lap / 50;
+    const oldest =
+      Math.max(newest, this.#pen + Math.min(this.#frameLength + 200, lap / 2)) - lap + lap / 50;
     const y = linear(...this.#range, height - 2, 2);
-    Object.assign(pen, { strokeStyle: signalColour(this.signal), lineWidth: this.hasScale ? 1.8 : 1.4 });
-    for (const [from, to, alpha] of [[oldest, this.#pen, 1], [this.#pen, newest, 0.3]]) {
+    Object.assign(pen, {
+      strokeStyle: signalColour(this.signal),
+      lineWidth: this.hasScale ? 1.8 : 1.4,
+    });
+    for (const [from, to, alpha] of [
+      [oldest, this.#pen, 1],
+      [this.#pen, newest, 0.3],
+    ]) {
       pen.globalAlpha = alpha;
       for (let origin = Math.floor(from / lap) * lap; origin < to; origin += lap) {
-        drawLine(pen, this.#trace, { start: Math.max(from, origin), end: Math.min(to, origin + lap), x: linear(origin, origin + lap, 0, width), y });
+        drawLine(pen, this.#trace, {
+          start: Math.max(from, origin),
+          end: Math.min(to, origin + lap),
+          x: linear(origin, origin + lap, 0, width),
+          y,
+        });
       }
     }
     pen.globalAlpha = 1;

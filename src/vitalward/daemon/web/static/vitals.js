@@ -6,7 +6,15 @@ import { now } from "./live.js";
 import { worstFirst } from "./standing.js";
 
 // From the fastest rise down, in mg/dL a minute: the usual steps of a sensor's arrows.
-const TRENDS = [[3, "rising very fast", -90], [2, "rising fast", -90], [1, "rising", -45], [-0.999, "steady", 0], [-1.999, "falling", 45], [-2.999, "falling fast", 90], [-Infinity, "falling very fast", 90]];
+const TRENDS = [
+  [3, "rising very fast", -90],
+  [2, "rising fast", -90],
+  [1, "rising", -45],
+  [-0.999, "steady", 0],
+  [-1.999, "falling", 45],
+  [-2.999, "falling fast", 90],
+  [-Infinity, "falling very fast", 90],
+];
 
 const VITALS = {
   glucose: { name: "Glucose", signal: "glucose", unit: "mg/dL" },
@@ -16,19 +24,28 @@ const VITALS = {
 };
 
 /** All that `vital` shows, as plain values, for each number that the patient has ever had. */
-export const readingsOf = (patient) => Object.keys(VITALS).filter((key) => patient.freshness[key]).map((key) => reading(patient, key));
+export const readingsOf = (patient) =>
+  Object.keys(VITALS)
+    .filter((key) => patient.freshness[key])
+    .map((key) => reading(patient, key));
 
 function reading(patient, key) {
   const { signal, unit } = VITALS[key];
   const isStale = patient.freshness[key] === "stale";
-  const active = worstFirst(patient.alerts.filter((alert) => !alert.resolved && alert.signals.includes(signal)));
+  const active = worstFirst(
+    patient.alerts.filter((alert) => !alert.resolved && alert.signals.includes(signal)),
+  );
   const isManipulated = patient.trust[signal] === "manipulated";
   const isGlucose = key === "glucose";
   const since = isGlucose && age(now() - ms(patient.glucose_time));
   return {
     key,
     text: number(patient[key] ?? "?", unit),
-    trend: isGlucose && !isStale && patient.glucose_rate != null && TRENDS.find(([least]) => patient.glucose_rate >= least).slice(1),
+    trend:
+      isGlucose &&
+      !isStale &&
+      patient.glucose_rate != null &&
+      TRENDS.find(([least]) => patient.glucose_rate >= least).slice(1),
     alarm: !isStale && active.find((alert) => alert.kind === "physiological")?.priority,
     note: [isStale && "stale", since, isManipulated && "may be false"].filter(Boolean).join(", "),
     isStale,
@@ -37,7 +54,13 @@ function reading(patient, key) {
 }
 
 export function vital({ key, text, trend, alarm, note, isStale, isManipulated }) {
-  const arrow = trend && el("span.trend", { role: "img", "aria-label": trend[0], title: trend[0] }, icon(trend[0].includes("very") ? "arrows" : "arrow"));
+  const arrow =
+    trend &&
+    el(
+      "span.trend",
+      { role: "img", "aria-label": trend[0], title: trend[0] },
+      icon(trend[0].includes("very") ? "arrows" : "arrow"),
+    );
   if (arrow) arrow.style.rotate = `${trend[1]}deg`;
   return el(
     `.vital.${key}.${alarm ? `alarmed.${alarm}` : ""}.${isManipulated ? "doubted" : ""}`,
