@@ -135,6 +135,8 @@ def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Ind
         near = energy_peaks(rest, rate_hz, apart_s, _FAINT_IN_PAUSE * usual)
         near = near[~_within(indices, len(seen), _REFRACTORY_S * rate_hz)[near]]
         found, forms, sizes = _explain(rest, near, in_band, rate_hz)
+        new = ~_within(indices, len(seen), _REFRACTORY_S * rate_hz)[found.clip(0, len(seen) - 1)]
+        found, forms, sizes = found[new], forms[new], sizes[new]
         if len(found):
             indices = np.r_[indices, found]
             waves = np.r_[waves, np.array(templates)[forms] * sizes[:, None]]
@@ -166,7 +168,10 @@ def _explain(
 ) -> tuple[Indices, Indices, Values]:
     """The index, form and size of each beat near these indices that some template explains."""
     half, reach, centre = (round(s * rate_hz) for s in (_CORE_S, _REACH_S, BEFORE_S))
-    cores = templates[:, centre - half : centre + half].astype(np.float32)
+    # A template is known by its strongest part, which in a paced beat is well after its time.
+    middles = [half + local_energy(wave, rate_hz)[half : 2 * centre].argmax() for wave in templates]
+    places = np.array(middles)[:, None] + np.arange(-half, half)
+    cores = np.take_along_axis(templates, places, axis=1).astype(np.float32)
     norms = np.linalg.norm(cores, axis=1) + 1e-6
     windows = shifted_windows(band, near, half, 2 * half, reach)
     along = windows @ (cores.T / norms)
@@ -178,4 +183,5 @@ def _explain(
     kept = np.flatnonzero(fits.any(axis=(1, 2)))
     best = scores.reshape(len(near), (2 * reach + 1) * len(cores))[kept].argmax(axis=1)
     shifts, forms = np.divmod(best, len(cores))
-    return near[kept] + shifts - reach, forms, sizes[kept, shifts, forms]
+    indices = near[kept] + shifts - reach - (np.array(middles)[forms] - centre)
+    return indices, forms, sizes[kept, shifts, forms]
