@@ -18,9 +18,11 @@ from vitalward.daemon.delivery import Delivery
 from vitalward.daemon.future import Future
 from vitalward.daemon.handling.screen import Screen, View
 from vitalward.daemon.history import Conclusion, History
+from vitalward.daemon.intake import Intake
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.transport import Message, Transport
 from vitalward.daemon.storage import Storage
+from vitalward.daemon.unpacking import Unpacker
 from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.pipeline import Outcome
 from vitalward.settings import Policy, Settings
@@ -77,7 +79,6 @@ class Ward:
             self.active = {alert.id: alert for alert in alerts.active(connection)}
             self.screen = Screen(View.read(connection), settings.alarms.timing())
             self.followed = self._followed_in_store = actions.followed(connection)
-        self.devices_heard_ns: dict[str | None, int] = {}
         self.listeners: list[Listener] = []
         self._settings, self._storage, self._transport = settings, storage, transport
         self._delivery, self._metrics = delivery, metrics
@@ -89,6 +90,9 @@ class Ward:
         self._stopping = self._has_turned = False
         self._connected_s = self._turned_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
+        self.unpacker = Unpacker(self, storage, metrics)
+        self._intake = Intake(self.pipeline, transport, self.unpacker, metrics, self._admit)
+        self.devices_heard_ns = self._intake.heard_ns
 
     @property
     def problem(self) -> str | None:
@@ -237,7 +241,7 @@ class Ward:
         conclusion = self._judge_history()
         now_ns, clock_s = time.time_ns(), time.monotonic()
         submitted, self._submitted = self._submitted, []
-        frames = self._decode(messages, now_ns) + [f for own, _ in submitted for f in own]
+        frames = self._intake.decode(messages, now_ns) + [f for own, _ in submitted for f in own]
         sorted_ = self._future.sort(frames, now_ns, clock_s)
         returning = self._discharged_among(sorted_.present)
         outcome, writes = self.journal.step(sorted_.present, now_ns, clock_s)
@@ -247,9 +251,12 @@ class Ward:
         for part in self.pipeline.take_failures():
             self.impair(part)
         written: list[journal.Written] = []
+        unpacked = self.unpacker.has_writes
 
         def write(connection: Connection) -> list[StoredAlert]:
             sorted_.write(connection)
+            if unpacked:
+                self.unpacker.write(connection)
             for patient in readmitted:
                 care.readmit(connection, patient, now_ns)
             if followed != self._followed_in_store:
@@ -259,11 +266,12 @@ class Ward:
             return news + written[0].news
 
         news: list[StoredAlert] | None = []
-        if writes or sorted_ or conclusion or followed != self._followed_in_store:
+        if writes or sorted_ or conclusion or unpacked or followed != self._followed_in_store:
             news = await self._commit(write, writes.alerts, now_ns)
         if news is None:
             return
         self._transport.acknowledge(messages)
+        self.unpacker.committed()
         self._followed_in_store = followed
         for _, committed in submitted:
             if not committed.done():
@@ -306,20 +314,6 @@ class Ward:
         with self._storage.database.read() as connection:
             self.active |= {a.id: a for a in alerts.active(connection, patient)}
         self.screen.review_at(patient, 0)
-
-    def _decode(self, messages: Sequence[Message], now_ns: int) -> list[Frame]:
-        frames, known, catalogue = [], self.pipeline.slots, self.pipeline.policy.catalogue
-        for message in messages:
-            self.devices_heard_ns[message.device] = now_ns
-            try:
-                frame = wire.decode(message.topic, message.payload, catalogue)
-                if frame.patient not in known:
-                    self._admit(frame.patient)
-                frames.append(frame)
-            except wire.Refusal as refusal:
-                self._metrics.refused.labels(refusal.reason).inc()
-                self._transport.refuse(message, refusal)
-        return frames
 
     def _admit(self, patient: str) -> None:
         if len(self.pipeline.patients) >= self._settings.max_patients:

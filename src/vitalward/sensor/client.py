@@ -17,6 +17,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from vitalward.errors import InputError
+from vitalward.security.keys import DeviceKey
+from vitalward.security.sealing import Sealer
 from vitalward.sensor.address import Address
 from vitalward.signals import wire
 from vitalward.signals.frames import Frame
@@ -34,13 +36,15 @@ _SERVER_UNAVAILABLE = 0x88
 
 
 class Notice(msgspec.Struct):
-    """What the daemon says to a device. `type` is "time", "refusal" or "status"."""
+    """What the daemon says to a device. docs/wire-format.md lists the types."""
 
     type: str
     time_ms: int
     topic: str = ""
     reason: str = ""
     detail: str = ""
+    model: str = ""
+    signal: str = ""
 
 
 def _log_notice(notice: Notice) -> None:
@@ -65,11 +69,13 @@ class Sensor:
         encoding: wire.Encoding = "msgpack",
         on_notice: Callable[[Notice], None] = _log_notice,
         patience_s: float = 30.0,
+        key: DeviceKey | None = None,
     ) -> None:
         self.acknowledged = 0
         self.refused = 0
         self.last_refusal: Notice | None = None
         self._address = address
+        self._sealer = key and Sealer(key)
         self._encoding: wire.Encoding = encoding
         self._on_notice = on_notice
         self._patience_s = patience_s
@@ -107,16 +113,28 @@ class Sensor:
 
     async def publish(self, frame: Frame) -> None:
         """Queue a frame of any length. This waits only while there is no room to keep it."""
-        if frame.patient not in self._patients:
-            wire.parse_topic(f"{wire.IN_TOPICS}{frame.patient}/{frame.signal}/{self._encoding}")
-            self._patients.add(frame.patient)
-            self._listen(frame.patient)
         for piece in wire.split(frame):
-            await self._until(self._has_room, None)
-            topic, payload = wire.encode(piece, self._encoding)
-            self._unsent.append((topic, payload))
-            self._kept_bytes += len(payload)
-            self._send()
+            await self._queue(*wire.encode(piece, self._encoding))
+        self._write()
+
+    async def send(self, topic: str, payload: bytes) -> None:
+        """Queue a payload that is already encoded, such as a codec's packet, for its plain topic."""
+        await self._queue(topic, payload)
+        self._write()
+
+    async def _queue(self, topic: str, payload: bytes) -> None:
+        patient, _, _ = wire.parse_topic(topic)
+        if patient not in self._patients:
+            self._patients.add(patient)
+            self._listen(patient)
+        await self._until(self._has_room, None)
+        if self._sealer:
+            topic, payload = self._sealer.seal(topic, payload)
+        self._unsent.append((topic, payload))
+        self._kept_bytes += len(payload)
+        self._send()
+
+    def _write(self) -> None:
         if self._client:
             self._client.loop_write()  # now, since the caller may compute before it next waits
 

@@ -108,6 +108,9 @@ class Broker:
         if PATIENT_ID.fullmatch(patient := _patient(message)):
             self._tell([patient], refusal_notice(message.topic, refusal))
 
+    def tell(self, patient: str, device: str | None, kind: str, /, **fields: str) -> None:
+        self._tell([patient], notice(kind, **fields))
+
     def announce(self, text: str) -> None:
         self._tell(list(self._patients), notice("status", detail=text))
 

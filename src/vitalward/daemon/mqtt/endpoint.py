@@ -130,6 +130,10 @@ class Endpoint:
     def refuse(self, message: Message, refusal: Refusal) -> None:
         self.tell_refusal(message.origin.identity, message.topic, refusal)
 
+    def tell(self, patient: str, device: str | None, kind: str, /, **fields: str) -> None:
+        for connection in list(self._sessions.get(Identity(device or "", patient), ())):
+            connection.tell_device(notice(kind, **fields))
+
     def announce(self, text: str) -> None:
         self._tell_devices(notice("status", detail=text))
 

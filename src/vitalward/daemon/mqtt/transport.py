@@ -63,6 +63,9 @@ class Transport(Protocol):
     def refuse(self, message: Message, refusal: Refusal) -> None:
         """Tell the sender why its message is invalid."""
 
+    def tell(self, patient: str, device: str | None, kind: str, /, **fields: str) -> None:
+        """Send a device a notice, at most once. Through a broker all the patient's devices hear."""
+
     def announce(self, text: str) -> None:
         """Tell every listening device something about the daemon, such as "monitoring stopped"."""
 
@@ -70,7 +73,7 @@ class Transport(Protocol):
         """Publish at QoS 1. Raises ConnectionError if a broker did not confirm it: try again."""
 
 
-def notice(kind: str, **fields: str) -> bytes:
+def notice(kind: str, /, **fields: str) -> bytes:
     """What a device hears on its out topic. Every notice carries the daemon's time."""
     now_ms = time.time_ns() // MILLISECOND
     now = {"time": format_time(now_ms * MILLISECOND), "time_ms": now_ms}
