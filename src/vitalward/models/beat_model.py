@@ -281,4 +281,4 @@ def _smooth_baseline(rest: Values, rate_hz: float) -> Values:
     """The slow part of what the beats leave."""
     cells, middles = _cells(rest, rate_hz, 2)
     levels = np.convolve(cells.mean(axis=1), np.array([1, 2, 3, 2, 1]) / 9, "valid")
-    return np.interp(np.arange(len(rest)), middles, levels)
+    return np.asarray(np.interp(np.arange(len(rest)), middles, levels))
