@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.daemon.running import until
 from tests.daemon.web.api import Api, glucose, now_ns
-from tests.daemon.web.browser import PHONE, chromium, fits_width, page_in, pixels_in
+from tests.daemon.web.browser import DESK, PHONE, chromium, fits_width, page_in, pixels_in
 from vitalward.signals.times import DAY, MINUTE, SECOND
 from vitalward.simulator import Attack, VirtualPatient
 
@@ -168,6 +168,9 @@ def test_a_forged_ecg_is_swept_live_shaded_explained_and_released(daemon, api, p
     sweep = page.locator(".wave.ecg canvas")
     until(lambda: device.send(patient.frames(now_ns())) and sweep.get_attribute("data-newest"))
     until(lambda: pixels_in(sweep, "signal-ecg") > 300)
+    page.set_viewport_size({"width": 1, "height": 1})
+    page.wait_for_function("() => new Promise((done) => setTimeout(done, 200, true))")
+    page.set_viewport_size(DESK)
 
     page.goto(f"{daemon.url}/#/alerts/{alert['id']}")
     expect(page.get_by_text(re.compile(r"[1-9]\d* of the last 16 beats fell"))).to_be_visible()

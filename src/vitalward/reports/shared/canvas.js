@@ -78,7 +78,7 @@ export function timeTicks(start, end, most) {
   const found = [];
   for (let local = Math.ceil((start - offset(start)) / step) * step; ; local += step) {
     const time = local + offset(local + offset(local));
-    if (time > end) return found;
+    if (!(time <= end)) return found;
     const format = step < MINUTE ? clock : local % DAY ? minutes : date;
     found.push([time, time % SECOND ? "" : format(time)]);
   }

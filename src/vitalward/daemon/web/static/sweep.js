@@ -96,6 +96,7 @@ export class Sweep {
   draw(time) {
     const { pen, width: whole, height } = surface(this.node);
     const width = whole - (this.hasScale ? SCALE_WIDTH : 0);
+    if (width < 1) return; // a lap of no length would never end
     const elapsed = Math.min(time - this.#drawnAt, SECOND);
     this.#drawnAt = time;
     if (time - this.#heardAt > SILENCE + this.#frameLength)
