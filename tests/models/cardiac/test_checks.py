@@ -48,6 +48,14 @@ def test_a_forged_ecg_is_named_and_none_of_it_is_consistent(forgery):
     assert bedside.verdicts("ecg", 270, 300) == {"consistent"}
 
 
+def test_a_forged_ecg_too_small_for_the_beat_detector_is_still_named():
+    frames = attacked(person(), "ecg-other")
+    values = frames["ecg"].values.copy()
+    values[ATTACK_S * 250 : (ATTACK_S + 60) * 250] *= -0.08
+    bedside = vet(frames | {"ecg": waveform("ecg", values, 250)})
+    assert ATTACK_S < bedside.accused_s("ecg") <= ATTACK_S + 30
+
+
 def test_noise_does_not_hide_an_ecg_forged_from_the_pulse():
     assert vet(attacked(person(), "ecg-from-pulse-noisy")).accused == {"ecg"}
 

@@ -133,6 +133,8 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
     suspicion, finding = track["repeat"], Finding.REPLAYED
     if pasted(life) > suspicion:
         suspicion, finding = pasted(life), Finding.PASTED
+        if channel == ECG_2 and patient["tracks"][ECG]["finding"] < MANIPULATED:
+            suspicion = min(suspicion, NEARLY)  # the signs are faint, and this lead is often poor
     if life["copies"] >= min(1.0, suspicion):
         suspicion, finding = max(suspicion, life["copies"]), Finding.COPIES
     another = patient["shapes"][channel]["stranger"]
