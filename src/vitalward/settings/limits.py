@@ -23,6 +23,10 @@ _REACH: dict[str, tuple[float, float]] = {
 # The shipped parameters that have a narrower meaning than their signal gives them.
 _SENSIBLE: dict[str, tuple[float, float]] = {
     "asystole": _GAP,
+    "ventricular_beats": (3, 16),
+    "longest_fibrillation": _GAP,
+    "calm_pulse": (40, 140),
+    "irregular_heart": (3, 40),
     "fast_fall": (0.5, 10),
     "fast_rise": (0.5, 10),
     "longest_unjudged": (10, 86_400),
