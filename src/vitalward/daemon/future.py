@@ -58,6 +58,7 @@ class Future:
             (a.patient, a.signals[0]): a for a in active if a.rule == _RULE
         }
         self._looked: tuple[int, float] | None = None
+        self._more_are_due = False
 
     def sort(self, frames: list[Frame], now_ns: int, clock_s: float) -> Sorted:
         batch, limit_ns, ahead = Sorted(), now_ns + TOLERANCE_NS, self._ahead
@@ -72,12 +73,13 @@ class Future:
                 batch.alerts.append(replace(ahead.pop(stream), resolved_ns=now_ns))
 
         then_ns, then_s = self._looked or (now_ns, clock_s - _LOOK_EVERY_S)
-        if clock_s - then_s >= _LOOK_EVERY_S:
+        if self._more_are_due or clock_s - then_s >= _LOOK_EVERY_S:
             self._looked = now_ns, clock_s
             if now_ns - then_ns - (clock_s - then_s) * SECOND > 5 * SECOND:
                 batch.jumped_ns = then_ns + TOLERANCE_NS, limit_ns
             with self._database.read() as connection:
                 batch.released = aside.due(connection, limit_ns, _RELEASE_AT_ONCE)
+            self._more_are_due = len(batch.released) == _RELEASE_AT_ONCE
             batch.present += batch.released
         return batch
 

@@ -20,6 +20,7 @@ from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Findings
 from vitalward.pipeline.spans import Span, within
 from vitalward.pipeline.vetting import SCORES
+from vitalward.signals.frames import Waveform
 from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, NEVER
 from vitalward.store import alerts, backfill, samples, verdicts
 from vitalward.store.alerts import StoredAlert
@@ -34,6 +35,7 @@ LONGEST_WAIT_S = 30.0
 class _Pace:
     """`memory_ns` is how long a sample affects the detectors and models, beside the rules' windows.
 
+    A slice is judged without a pause, so it must be short even for a reading every second.
     A rule whose episode had already lasted `longest_episode_ns` is left as it is: it is in alarm.
     """
 
@@ -43,7 +45,7 @@ class _Pace:
 
 
 _WAVEFORMS = _Pace(5 * MINUTE, 5 * MINUTE, HOUR)
-_READINGS = _Pace(DAY, 7 * DAY, 14 * DAY)
+_READINGS = _Pace(DAY, 3 * HOUR, 14 * DAY)
 
 
 @dataclass
@@ -114,11 +116,15 @@ class History:
     def _start(self, connection: Connection, clock_s: float) -> "_Run | None":
         policy = self._journal.pipeline.policy
         for patient in [p for p, (turn_s, _) in self._turns.items() if turn_s <= clock_s]:
-            del self._turns[patient]
+            self._turns[patient] = (clock_s + LONGEST_WAIT_S,) * 2  # stands if the start fails
+            run = None
             if ranges := backfill.waiting(connection, patient):
                 if self._pipeline is None or self._pipeline.policy is not policy:
                     self._pipeline = Pipeline(policy, "history")
-                return _Run(connection, self._journal, self._pipeline, patient, ranges)
+                run = _Run(connection, self._journal, self._pipeline, patient, ranges)
+            del self._turns[patient]
+            if run:
+                return run
         return None
 
 
@@ -190,7 +196,12 @@ class _Run:
         cursors_ns = self._cursors_ns
         frames = samples.next_slice(connection, self.patient, cursors_ns, self._slice_ns, tail)
         self._now_ns = max([self._now_ns, *(frame.end_ns for frame in frames)])
-        outcome = self.pipeline.update(frames, self._now_ns)
+        # What was stored while a signal was declared in another form cannot be judged now.
+        catalogue = self.pipeline.policy.catalogue
+        fit = (
+            f for f in frames if isinstance(f, Waveform) == (catalogue[f.signal].form == "waveform")
+        )
+        outcome = self.pipeline.update(fit, self._now_ns)
         self._findings.add(outcome)
         self._journal.keep_trends([self.patient], outcome.series, clock_s)
 
@@ -224,8 +235,13 @@ class _Run:
         episodes = list(self._findings.episodes.values())
         self._findings.add(self.pipeline.finish(self._now_ns))
         stored = alerts.since(connection, [self.patient], self._from_ns)
-        known = [a for a in stored if a.rule in self._exact and a.raised_ns <= reached_ns]
-        found = [a for a in episodes if a.rule in self._exact and _ends_ns(a) >= self._from_ns]
+
+        def is_corrected(alert: Alert) -> bool:
+            """The last slice runs on past `reached_ns`, and may stop within an episode."""
+            in_run = alert.raised_ns <= reached_ns and _ends_ns(alert) >= self._from_ns
+            return in_run and alert.rule in self._exact
+
+        known, found = list(filter(is_corrected, stored)), list(filter(is_corrected, episodes))
 
         judged = {key: one for key, one in self._ranges.items() if one.end_ns <= reached_ns}
         vetting_rules = {rule.name for rule in self._rules if rule.signals & SCORES}

@@ -16,19 +16,20 @@ from vitalward.store.schema import aside
 Why = Literal["conflict", "future", "misdated"]
 
 
-def _digest(packed: bytes) -> bytes:
-    return hashlib.sha256(packed).digest()[:16]
+def _digest(frame: Frame) -> bytes:
+    """Of the frame as it is read back, where a rate of 250 has become 250.0."""
+    return hashlib.sha256(pack(unpack(pack([frame])))).digest()[:16]
 
 
 def keep(connection: Connection, why: Why, frames: Iterable[Frame]) -> None:
     rows = [
         {
-            "digest": _digest(packed := pack([frame])),
+            "digest": _digest(frame),
             "why": why,
             "patient": frame.patient,
             "signal": frame.signal,
             "end_ns": frame.end_ns,
-            "frames": packed,
+            "frames": pack([frame]),
         }
         for frame in frames
     ]
@@ -43,7 +44,7 @@ def due(connection: Connection, until_ns: int, most: int) -> list[Frame]:
 
 
 def remove(connection: Connection, frames: Sequence[Frame]) -> None:
-    digests = [_digest(pack([frame])) for frame in frames]
+    digests = [_digest(frame) for frame in frames]
     connection.execute(delete(aside).where(aside.c.digest.in_(digests)))
 
 
