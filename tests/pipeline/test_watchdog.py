@@ -4,8 +4,8 @@ import pytest
 from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Findings, replay
 from vitalward.settings import load_settings
-from vitalward.signals.frames import Readings
-from vitalward.signals.times import MINUTE, SECOND
+from vitalward.signals.frames import Readings, Waveform
+from vitalward.signals.times import HOUR, MINUTE, SECOND
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +56,30 @@ def test_data_that_is_always_old_raises_a_clock_alert_and_stale_does_not_flap(po
     found = live(policy, arrivals | {150: glucose(150)}, 155)
     assert ("ClockBehind", 100, 105, 150) in found
     assert sum(rule == "SignalStale" and raised < 80 for rule, _, raised, _ in found) == 1
+
+
+def ecg_alerts(policy, stamps_s, until_s):
+    """One frame arrives each second from 2 h on, dated so many seconds after that."""
+    pipeline, findings = Pipeline(policy, "live"), Findings()
+    for second in range(until_s):
+        frames = [
+            Waveform("p", "ecg", 2 * HOUR + stamp_s * SECOND, 100.0, np.zeros(100))
+            for stamp_s in stamps_s[second : second + 1]
+        ]
+        findings.add(pipeline.update(frames, 2 * HOUR + (second + 1) * SECOND))
+    return [
+        (a.rule, (a.raised_ns - 2 * HOUR) / SECOND)
+        for a in findings.alerts
+        if a.rule in ("SignalStale", "ClockBehind")
+    ]
+
+
+def test_a_fast_clock_does_not_put_off_staleness(policy):
+    assert ecg_alerts(policy, range(50, 55), 20) == [("SignalStale", 15)]
+
+
+def test_a_clock_that_steps_back_is_named_but_backfill_is_not(policy):
+    stepped = ecg_alerts(policy, [*range(5), *range(-3_595, -3_500)], 100)
+    assert [rule for rule, _ in stepped] == ["SignalStale", "ClockBehind"]
+    newest_first = ecg_alerts(policy, [*range(5), *range(-100, -1_050, -10)], 100)
+    assert [rule for rule, _ in newest_first] == ["SignalStale"]

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from vitalward.signals.frames import MISSING_SAMPLE, Readings, Waveform
 from vitalward.signals.joining import Joiner
+from vitalward.signals.overlaps import unseen
 from vitalward.signals.times import MILLISECOND, SECOND
 
 START_NS = 1_798_000_000 * SECOND
@@ -81,3 +82,40 @@ def test_readings_only_move_forward_for_each_slot():
     series, late = joiner.join_readings(np.array([1, 0, 0, 0]), list(map(reading, [3, 6, 5, 4])))
     assert (series.slots.tolist(), series.values.tolist()) == ([0, 1], [6, 3])
     assert late.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("count", [1, 5, 25])
+def test_short_frames_stamped_in_bursts_are_all_new_and_all_repeats_when_sent_again(count):
+    ends_ns = np.arange(200) * count * 4 * MILLISECOND
+    stamps_ns = ends_ns // (200 * MILLISECOND) * 200 * MILLISECOND + np.arange(200) * 1_000
+    frames = [
+        Waveform("p", "ecg", START_NS + stamp_ns, 250.0, np.arange(count) + 100.0 * index)
+        for index, stamp_ns in enumerate(stamps_ns.tolist())
+    ]
+    joiner = Joiner()
+    segments, late = join(joiner, *frames)
+    assert (len(segments.samples), late) == (200 * count, 0)
+    assert segments.joined[1:].all()
+    assert join(joiner, *frames)[1] == 200
+    new, conflicts = unseen([], frames + frames)
+    assert ([frame.start_ns for frame in new], conflicts) == ([f.start_ns for f in frames], [])
+
+
+def test_the_clock_returns_to_stamps_that_stepped_back():
+    frames = [second(i, shift_ns=-240 * MILLISECOND * min(i, 4)) for i in range(400)]
+    segments, late = join(Joiner(), *frames)
+    assert not late
+    assert segments.joined[1:].all()
+    assert abs(segments.starts_ns[-1] - frames[-1].start_ns) < 50 * MILLISECOND
+
+
+def test_an_overlap_that_leaves_no_whole_sample_does_not_upset_the_clock():
+    def slow(start_s, count):
+        return Waveform("p", "motion", START_NS + round(start_s * SECOND), 1.0, np.zeros(count))
+
+    joiner = Joiner()
+    join(joiner, slow(0, 10), slow(10.1, 10))
+    assert join(joiner, slow(18.5, 2))[1] == 1
+    segments, _ = join(joiner, slow(20.1, 10))
+    assert segments.joined[0]
+    assert abs(segments.steps_ns[0] / SECOND - 1) < 0.02

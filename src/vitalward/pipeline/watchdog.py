@@ -114,6 +114,13 @@ def _close(row: np.void, slot: int, which: int, resolved_ns: int) -> Event:
     return slot, which, onset_ns, raised_ns, max(resolved_ns, raised_ns)
 
 
+@kernel(inline="always")
+def _last_ns(row: np.void, live: bool) -> int:
+    """When the signal was last known. A device's fast clock must not put that off."""
+    last_ns: int = min(row["newest_ns"], row["heard_ns"]) if live else row["newest_ns"]
+    return last_ns
+
+
 @kernel
 def _hear(
     rows: NDArray[np.void],
@@ -130,14 +137,21 @@ def _hear(
         slot = slots[i]
         row = rows[slot]
         lag_ns = now_ns - ends_ns[i] if live else 0
+        # Late data is backfill, unless nothing else comes: then the clock may have stepped back.
+        is_late = ends_ns[i] <= row["newest_ns"]
+        if is_late and (row["onsets_ns"][_STALE] == NEVER or lag_ns <= max(hold_ns, OLD_NS)):
+            continue
+        gain_ns = abs(row["lag_ns"] - lag_ns) if is_late else row["lag_ns"] - lag_ns
         if lag_ns <= max(hold_ns, OLD_NS):
             row["old_since_ns"] = NEVER
             if row["onsets_ns"][_BEHIND] != NEVER:
                 events.append(_close(row, slot, _BEHIND, now_ns))
-        elif row["old_since_ns"] == NEVER or lag_ns < row["lag_ns"] - OLD_NS:
+        elif row["old_since_ns"] == NEVER or gain_ns > OLD_NS:
             row["old_since_ns"], row["lag_ns"] = now_ns, lag_ns
         elif now_ns - row["old_since_ns"] >= OLD_NS and row["onsets_ns"][_BEHIND] == NEVER:
             events.append(_open(row, slot, _BEHIND, row["old_since_ns"], now_ns))
+        if is_late:
+            continue
 
         newest_ns = row["newest_ns"]
         if row["onsets_ns"][_STALE] != NEVER:
@@ -145,10 +159,9 @@ def _hear(
             # its own alert, and must not keep this one from being raised again.
             if lag_ns <= max(hold_ns, OLD_NS) or row["onsets_ns"][_BEHIND] != NEVER:
                 events.append(_close(row, slot, _STALE, starts_ns[i]))
-        elif newest_ns != NEVER:
-            missed_ns = max(newest_ns, quiet_ns[slot])
-            if starts_ns[i] - missed_ns > hold_ns:
-                events.append((slot, _STALE, missed_ns, missed_ns + hold_ns, starts_ns[i]))
+        elif newest_ns != NEVER and starts_ns[i] - max(newest_ns, quiet_ns[slot]) > hold_ns:
+            missed_ns = max(_last_ns(row, live), quiet_ns[slot])
+            events.append((slot, _STALE, missed_ns, missed_ns + hold_ns, starts_ns[i]))
         row["newest_ns"], row["heard_ns"] = ends_ns[i], now_ns
     return events
 
@@ -165,12 +178,12 @@ def _tick(
     events = []
     for slot in range(len(rows)):
         row = rows[slot]
-        newest_ns = row["newest_ns"]
-        if newest_ns == NEVER or row["onsets_ns"][_STALE] != NEVER:
+        if row["newest_ns"] == NEVER or row["onsets_ns"][_STALE] != NEVER:
             continue
         pause_ns = hold_ns if row["onsets_ns"][_BEHIND] != NEVER else BACKLOG_PAUSE_NS
         silent = not live or now_ns - max(row["heard_ns"], awake_ns) > pause_ns
-        raised_ns = max(newest_ns + hold_ns, quiet_ns[slot])
+        last_ns = _last_ns(row, live)
+        raised_ns = max(last_ns + hold_ns, quiet_ns[slot])
         if silent and now_ns > raised_ns:
-            events.append(_open(row, slot, _STALE, max(newest_ns, quiet_ns[slot]), raised_ns))
+            events.append(_open(row, slot, _STALE, max(last_ns, quiet_ns[slot]), raised_ns))
     return events

@@ -67,7 +67,7 @@ class Joiner(StateTable):
     def join_waveforms(
         self, slots: NDArray[np.int64], frames: Sequence[Waveform]
     ) -> tuple[Segments, Spans, NDArray[np.int64]]:
-        """The new samples, the time that they cover, and the slot of each frame that is late."""
+        """The new samples, the time that every frame covers, and the slot of each late one."""
         stamps_ns = np.array([frame.start_ns for frame in frames], np.int64)
         rates_hz = np.array([frame.rate_hz for frame in frames], np.float64)
         counts = np.array([len(frame.samples) for frame in frames], np.int64)
@@ -93,7 +93,7 @@ class Joiner(StateTable):
         segments = Segments(
             slots[new], starts_ns[new], steps_ns[new], rates_hz[new], joined[new], offsets, samples
         )
-        return segments, Spans(segments.slots, stamps_ns[new], ends_ns[new]), slots[skips > 0]
+        return segments, Spans(slots, stamps_ns, ends_ns), slots[skips > 0]
 
     def steady(self, frames: Sequence[Waveform]) -> list[Waveform]:
         """Slot 0's next frames, whole, timed by the steady clock instead of by their stamps."""
@@ -152,10 +152,10 @@ def _join(
         end = stamp + round(counts[i] * step)
         skips[i] = 0
         if row["end_ns"] - stamp > overlap[i]:
-            skips[i] = counts[i]
-            if end - row["end_ns"] <= overlap[i]:
-                continue
             skips[i] = round((row["end_ns"] - stamp) / step)
+            if end - row["end_ns"] <= overlap[i] or skips[i] >= counts[i]:
+                skips[i] = counts[i]
+                continue
             stamp += round(skips[i] * step)
         count = counts[i] - skips[i]
 
@@ -163,7 +163,7 @@ def _join(
         joined[i] = (
             abs(rates_hz[i] - row["rate_hz"]) <= RATE_ERROR * rates_hz[i]
             and stamp - row["end_ns"] <= slack[i]
-            and abs(error) <= 2 * slack[i]
+            and error <= 2 * slack[i]  # a clock that is ahead cannot jump back: it must slew
         )
         if joined[i]:
             rates_hz[i] = row["rate_hz"]

@@ -8,24 +8,32 @@ from typing import Any
 import numpy as np
 
 from vitalward.signals.frames import Frame, Readings, Waveform
-from vitalward.signals.times import FOREVER, MILLISECOND, NEVER
+from vitalward.signals.times import FOREVER, MILLISECOND, MINUTE, NEVER
 
 # Bluetooth gateways stamp a frame on receipt, a few connection intervals early or late.
 JITTER_NS = 250 * MILLISECOND
 # Twice the error that a device's stated rate may have.
 RATE_ERROR = 0.01
 
+_STAMP_NS = 1_000  # stamps are kept to the microsecond
+
 _start = attrgetter("start_ns")
 
 
 def slack_ns(duration_ns: Any) -> Any:
-    """How far a frame's stamp may be from where the one before ended, and still follow it."""
-    return JITTER_NS + RATE_ERROR * duration_ns
+    """How far a frame's stamp may be from where the one before ended, and still follow it.
+
+    Only a minute of a frame counts, or a long one would swallow a real hole or repeat.
+    """
+    return JITTER_NS + RATE_ERROR * np.minimum(duration_ns, MINUTE)
 
 
 def overlap_ns(duration_ns: Any) -> Any:
-    """How much of a frame may lie over its neighbour before it repeats that neighbour."""
-    return np.minimum(slack_ns(duration_ns), 0.75 * duration_ns)
+    """How much of a frame may lie over the one before it and still be new.
+
+    Jitter can be longer than a short frame, which then needs only a later stamp.
+    """
+    return np.minimum(slack_ns(duration_ns), duration_ns - _STAMP_NS / 2)
 
 
 def runs(frames: Iterable[Frame], hole_ns: int, longest_ns: int = FOREVER) -> list[list[Frame]]:
@@ -111,7 +119,9 @@ def _compare(neighbours: list[Waveform], frame: Waveform) -> tuple[list[Waveform
     """The new parts of a frame, and whether every other sample of it is already known."""
     count = len(frame.samples)
     duration_ns = frame.end_ns - frame.start_ns
-    spare = float(overlap_ns(duration_ns)) * count / duration_ns
+    if max(other.end_ns for other in neighbours) - frame.start_ns <= overlap_ns(duration_ns):
+        return [frame], True
+    spare = min(slack_ns(duration_ns) / duration_ns, 0.75) * count
     covered, same = np.zeros(count, bool), np.zeros(count, bool)
     repeats = False
     for other in neighbours:
