@@ -92,7 +92,10 @@ def night(day, step):
 @pytest.mark.parametrize("step_s", [300, 301, 900, 840])
 @pytest.mark.parametrize(
     "arranged",
-    [list, reversed, sorted, lambda rows: sorted(rows, reverse=True), lambda rows: rows + rows],
+    [
+        *(list, reversed, sorted, lambda rows: sorted(rows, reverse=True)),
+        *(lambda rows: rows + rows, lambda rows: sorted(rows + rows)),
+    ],
 )
 def test_every_reading_keeps_its_true_time_across_a_clock_change(tmp_path, day, step_s, arranged):
     true_ns, rows = night(day, timedelta(seconds=step_s))
@@ -100,6 +103,14 @@ def test_every_reading_keeps_its_true_time_across_a_clock_change(tmp_path, day, 
     times_ns, found = read(tmp_path, content, timezone="Europe/London").samples("glucose")
     assert times_ns.tolist() == true_ns
     assert found.tolist() == list(range(80, 80 + len(rows)))
+
+
+@pytest.mark.parametrize("column", ["bolus_u", "glucose_reference_mg_dl"])
+def test_sparse_rows_in_the_repeated_hour_are_not_doubled_or_parted(tmp_path, column):
+    rows = ("00:00,30", "01:20,40", "01:20,40", "01:30,50", "09:00,60", "18:00,70")
+    content = f"time,{column}\n" + "".join(f"2024-10-27 {row}\n" for row in rows)
+    recording = read(tmp_path, content, timezone="Europe/London")
+    assert list(values(recording).values()) == [[30, 40, 50, 60, 70]]
 
 
 def test_a_repeated_hour_without_a_zone_names_the_option(tmp_path):

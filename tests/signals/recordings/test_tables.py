@@ -19,7 +19,7 @@ from vitalward.signals.catalogue import BUILT_IN, Signal
 from vitalward.signals.frames import ABOVE_RANGE, BELOW_RANGE
 from vitalward.signals.recordings import text
 from vitalward.signals.recordings.summary import summarise
-from vitalward.signals.times import HOUR
+from vitalward.signals.times import DAY, HOUR
 
 HEADER, *ROWS = PLAIN.splitlines(keepends=True)
 PLAIN_VALUES = {
@@ -140,6 +140,23 @@ def test_spans_hold_every_signal_in_step_and_skip_empty_stretches(tmp_path):
     ]
 
 
+def test_years_of_readings_come_a_month_at_a_time(tmp_path):
+    rows = "".join(f"{10**9 + day * DAY // 10**9},100\n" for day in range(70))
+    recording = read(tmp_path, "time,glucose_mg_dl\n" + rows)
+    assert [len(frame.values) for [frame] in recording.frames()] == [30, 30, 10]
+
+
+def test_a_column_that_is_only_about_glucose_need_not_be_read(tmp_path):
+    content = glucose_table("bolus_u,BG target (mg/dL),glucose trend", "2,100,flat")
+    assert values(read(tmp_path, content)) == {"bolus": [2]}
+
+
+def test_a_table_with_libreviews_shape_and_its_own_times_is_not_libreview(tmp_path):
+    content = "id,date,time,site,meter mg/dL,glucose mg/dL\n1,2024-03-14,08:00,arm,99,45\n"
+    recording = read(tmp_path, content)
+    assert (values(recording), times(recording)) == ({"glucose": [45]}, ["2024-03-14T08:00:00Z"])
+
+
 def test_a_declared_signal_is_read_by_its_name(tmp_path):
     catalogue = {**BUILT_IN, "skin_temperature": Signal("degC", "reading", HOUR)}
     table = "time,Skin temperature\n2024-03-14 08:00,33.5\n"
@@ -172,6 +189,16 @@ def glucose_table(header, *cells):
         (glucose_table("glucose_mg_dl", '"99', 100), {}, "quoted cell never ends"),
         ("time,glucose_mg_dl\nmorning,99\n", {}, "line 2: the time cannot be read"),
         ("date,glucose_mg_dl\n2024-03-14,99\n2024-03-14,120\n", {}, "dates alone"),
+        (glucose_table("SG,basal", "45,1"), {}, "--column glucose=SG"),
+        (glucose_table("my cgm,dose", "45,1"), {"channels": {"bolus": "dose"}}, "glucose=my cgm"),
+        ("time,ppg,ecgRaw\n0,1,1\n0.01,2,1\n", {"channels": {"ppg": "ppg"}}, "ecg=ecgRaw"),
+        (samples.LIBRE.replace("Historic Glucose", "Past"), {}, "glucose=Past mmol/L"),
+        (glucose_table("glucose_mmol_l", "03. Jan", 4, "02. Sep"), {}, "line 2: most glucose"),
+        (
+            "when,value\n01/02/2024 08:00,5.5\n",
+            {"time_column": "when", "timezone": "Europe/London", "day_first": True},
+            "--time-column when --timezone Europe/London --day-first --column glucose=value",
+        ),
         (PLAIN, {"channels": {"glucose": "sugar"}}, "no channel or column is 'sugar'"),
     ],
 )

@@ -43,6 +43,7 @@ class Clock:
         self._is_waveform = is_waveform
         self._day_first = options.day_first
         self._zone = options.zone if options.timezone else None
+        self._doses = {name for name, own in options.catalogue.items() if own.form == "event"}
         self._notes = notes
         self._latest_ns: dict[str, int] = {}
         self._undated_ns = 0
@@ -84,7 +85,10 @@ class Clock:
         )
         edges = np.flatnonzero(np.diff(early_ns != late_ns, prepend=False, append=False))
         for first, stop in edges.reshape(-1, 2).tolist():
-            second = _second_pass(written_ns, values, first, stop)
+            second = np.r_[False, np.cumsum(np.diff(written_ns[first:stop]) < 0) > 0]
+            # Doses keep no rhythm to tell the passes by, and a repeat must not become a second one.
+            if not second.any() and signal not in self._doses:
+                second = _interleaved(written_ns, values, first, stop)
             if first == 0 and self._latest_ns.get(signal, NEVER) > early_ns[0]:
                 second[:] = True
             early_ns[first:stop][second] = late_ns[first:stop][second]
@@ -227,15 +231,22 @@ def _midnight_ns(text: str, day_first: bool) -> int:
         return NEVER
 
 
-def _second_pass(times_ns: Times, values: Values, first: int, stop: int) -> NDArray[np.bool_]:
-    """Which of the rows from `first` to `stop`, in the hour that autumn repeats, come after it."""
-    second: NDArray[np.bool_] = np.r_[False, np.cumsum(np.diff(times_ns[first:stop]) < 0) > 0]
+def _interleaved(times_ns: Times, values: Values, first: int, stop: int) -> NDArray[np.bool_]:
+    """Which sorted rows from `first` to `stop`, in the repeated hour, are its second pass."""
+    second = np.zeros(stop - first, bool)
     steps_ns = np.diff(times_ns)
     outside_ns = np.r_[steps_ns[: max(first - 1, 0)], steps_ns[stop:]]
-    if second.any() or not (outside_ns > 0).any():
+    if not (outside_ns > 0).any():
         return second
+    is_new = np.r_[True, (steps_ns != 0) | (values[1:] != values[:-1])]
+    if (outside_ns == 0).mean() > 0.25 and not is_new.all():
+        # The file repeats its rows as a habit, so a repeat is no sign of a second pass.
+        places = (np.cumsum(is_new) - 1)[first:stop]
+        once = _interleaved(times_ns[is_new], values[is_new], places[0], places[-1] + 1)
+        return once[places - places[0]]
     usual_ns = np.median(outside_ns[outside_ns > 0])
-    if stop - first < 1.4 * ((times_ns[stop - 1] - times_ns[first]) / usual_ns + 1):
+    expected = (times_ns[stop - 1] - times_ns[first]) / usual_ns + 1
+    if usual_ns > HOUR / 2 or stop - first < 1.4 * expected:
         return second
     # Twice the usual number of rows: the file is sorted by local time, and the passes interleave.
     # Of two rows close together, the first pass has the one that follows on best from its last.

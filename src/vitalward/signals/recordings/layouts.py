@@ -18,7 +18,7 @@ class Column(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A table is this layout if it has the headers of `time`, `marks` and one of the `columns`.
+    """A table is this layout if it has the headers of `time`, `marks` and its first column.
 
     `time` is one header, or a date's and a time of day's. `origin` is the header of the wall clock,
     where `time` counts from some other zero. A translated header is recognised by its `shape`, and

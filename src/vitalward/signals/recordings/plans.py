@@ -29,12 +29,15 @@ _DATA = re.compile(
 )
 _NAME = re.compile(r"(?i)((first|last|full|patient) )?(name|n[ao]+me?|nombre|navn|namn|名前|姓名)")
 _GUESSES = {
-    "glucose": r"gl[uy][ck]|cgm|sgv|\b(bg|gl|mg ?dl|mmol)\b|^value$",
+    "glucose": r"gl[uy][ck]|cgm|sgv|sugar|\b(bg|sg|gl|mg ?dl|mmol)\b|^value$",
     "bolus": r"bolus(?! ?type)",
     "basal": r"basal",
     "carbs": r"carb",
     "ecg": r"ecg|ekg",
 }
+# A header with one of these words is about glucose or an ECG, and does not hold it.
+_ABOUT = re.compile(r"\b(hr|rr|rate|trend|quality|peaks?|target|isf|sensitivity|ketones?|id)\b")
+_MAIN = {"glucose", "ecg"}
 
 
 class Source(NamedTuple):
@@ -111,7 +114,8 @@ def _vendor(
     needed = [*layout.time, *layout.marks, *filter(None, [layout.origin])]
     if any(_place(pattern, names) is None for pattern in needed):
         shape = "".join(map(_letter, labels))
-        if options.time_column or not re.fullmatch(layout.shape, shape):
+        is_english = any(map(_TIME.fullmatch, names))
+        if options.time_column or is_english or not re.fullmatch(layout.shape, shape):
             return None
         names = list(layout.english[: len(labels)])
     named = named_by_user(labels, options)
@@ -127,7 +131,7 @@ def _vendor(
     plan = Plan(layout.name, header, labels, time, sources)
     if layout.origin and (origin := _place(layout.origin, names)) is not None:
         plan.start = _first_row(table, header)[origin]
-    return plan if sources else None
+    return plan if any(source.signal in _MAIN for source in sources) else None
 
 
 def _letter(label: Label) -> str:
@@ -216,12 +220,12 @@ def _any_table(header: Header, table: Table, options: ReadOptions) -> Plan:
     rate_hz = options.rate_hz or (None if time else _stated_rate_hz(table, header))
     rate_hz = rate_hz if any(sampled) else None
     # A table must not read as its lesser columns alone because the main one has an unknown name.
-    missed = {"glucose", "ecg"} & _guesses(others, chosen).keys() - chosen.keys()
+    missed = _MAIN & (_guesses(others, chosen).keys() - chosen.keys())
     if (
         not sources
         or not (time or rate_hz)
         or {source.signal for source in unitless} - options.units.keys()
-        or (missed and not options.channels)
+        or missed
     ):
         raise InputError(_refusal(table, header, labels, time, chosen, options))
     plan = Plan("table", header, labels, time, sources, rate_hz)
@@ -252,13 +256,25 @@ def _guesses(labels: list[Label], chosen: dict[str, list[int]]) -> dict[str, int
     guessed = {name: places[0] for name, places in chosen.items()}
     for name, pattern in _GUESSES.items():
         for place, label in enumerate(labels):
-            if place not in guessed.values() and re.search(pattern, plain(label.text)):
+            text = plain(label.text)
+            is_about = name in _MAIN and _ABOUT.search(text)
+            if place not in guessed.values() and re.search(pattern, text) and not is_about:
                 guessed.setdefault(name, place)
     return guessed
 
 
 def _without(labels: list[Label], places: list[int]) -> list[Label]:
     return [Label("", "", "") if i in places else label for i, label in enumerate(labels)]
+
+
+def _given(options: ReadOptions) -> list[str]:
+    """The user's own options, other than columns, which a suggested command must not lose."""
+    pairs = [("--time-column", label) for label in listed(options.time_column)]
+    pairs += [("--unit", f"{name}={unit}") for name, unit in options.units.items()]
+    pairs += [("--rate", str(options.rate_hz))] if options.rate_hz else []
+    pairs += [("--timezone", options.timezone)] if options.timezone else []
+    order = {True: ["--day-first"], False: ["--month-first"], None: []}[options.day_first]
+    return [*(word for pair in pairs for word in pair), *order]
 
 
 def _refusal(
@@ -272,12 +288,12 @@ def _refusal(
     """Why the table cannot be read as it is, and the options that its headers suggest."""
     row = _first_row(table, header)
     names = [label.text or str(i + 1) for i, label in enumerate(labels)]
-    words, causes = [], []
+    words, causes = _given(options), []
     if not time:
         likely = (i for i, x in enumerate(labels) if ":" in row[i] or _TIME_WORDS.search(x.name))
         time = list(islice(likely, 1))
-        rate = f"{options.rate_hz or 250:g}"
-        words += ["--time-column", names[time[0]]] if time else ["--rate", rate]
+        words += ["--time-column", names[time[0]]] if time else []
+        words += [] if time or options.rate_hz else ["--rate", "250"]
         causes += [] if options.rate_hz else ["which column has the times (or what the rate is)"]
     guessed = _guesses(_without(labels, time), chosen)
     if not guessed:
@@ -287,10 +303,11 @@ def _refusal(
     causes += [] if guessed.keys() == chosen.keys() else ["which columns hold which signals"]
     for name, place in guessed.items():
         words += ["--column", f"{name}={names[place]}"]
-        if options.catalogue[name].unit == "mg/dL" and not labels[place].unit:
+        is_unitless = not labels[place].unit and name not in options.units
+        if options.catalogue[name].unit == "mg/dL" and is_unitless:
             likely_unit = "mmol/L" if re.fullmatch(r"[12]?\d([.,]\d*)?", row[place]) else "mg/dL"
-            words += ["--unit", f"{name}={options.units.get(name, likely_unit)}"]
-            causes += [] if name in options.units else [f"what unit {name} is in"]
+            words += ["--unit", f"{name}={likely_unit}"]
+            causes.append(f"what unit {name} is in")
     command = shlex.join(["vitalward", "inspect", str(table.path), *words])
     return (
         f"it does not say {', or '.join(causes or ['when its readings were taken'])}. Its columns "

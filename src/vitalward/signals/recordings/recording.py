@@ -13,7 +13,10 @@ from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.readings import Samples, in_order, joined
 from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Mended, Run, without_overlaps
-from vitalward.signals.times import FOREVER, SECOND
+from vitalward.signals.times import DAY, FOREVER, SECOND
+
+# The rules' working memory grows with a slice, so years of readings must not be one.
+_LONGEST_SPAN_NS = 30 * DAY
 
 
 class SignalInfo(NamedTuple):
@@ -80,11 +83,12 @@ class Recording:
     def frames(self, span_ns: int | None = None) -> Iterator[list[Frame]]:
         """Every signal's frames for each next `span_ns` of time, leaving out spans with none.
 
-        The default span holds about half a million samples, or all of a file of readings.
+        The default span holds about half a million samples, and is at most 30 days.
         """
         if span_ns is None:
             rate_hz = sum(runs[0].rate_hz for runs in self._runs.values())
             span_ns = max(int(BLOCK_SAMPLES / rate_hz), 1) * SECOND if rate_hz else FOREVER
+            span_ns = min(span_ns, _LONGEST_SPAN_NS)
         if span_ns <= 0:
             raise ValueError(f"span_ns must be positive, not {span_ns}")
         to_ns = self.start_ns

@@ -125,8 +125,14 @@ class _Reader:
             wanted = _matching(chunk[source.when[0]], source.when[1])
             values[~wanted] = np.nan
             unreadable &= wanted
+        lost = unreadable & timed
+        if source.signal == "glucose" and lost.sum() > (timed & ~np.isnan(values)).sum():
+            raise InputError(
+                f"line {chunk.index[lost][0]}: most glucose cells are not numbers: write each as a "
+                "bare number or, if a spreadsheet made dates of them, use the original export"
+            )
         what = f"{source.signal} cells skipped because they are not numbers"
-        self._count(what, unreadable & timed, chunk)
+        self._count(what, lost, chunk)
         return values
 
     def _stamps(self, chunk: pd.DataFrame) -> Stamps:
