@@ -1,6 +1,5 @@
 """`vitalward report`."""
 
-import gc
 import inspect
 import sys
 from collections.abc import Callable
@@ -20,10 +19,6 @@ if TYPE_CHECKING:
     from vitalward.signals.recordings import Recording
 
 app = typer.Typer()
-
-# Imports make many objects that all live on. Searching them for garbage, as they are made
-# and again at exit, would be a quarter of the time for a file of glucose.
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def _files_optional(command: Callable[..., None]) -> Callable[..., None]:
@@ -62,11 +57,10 @@ def report(
         raise InputError("a stored patient's alerts are those on record: drop --rules and --config")
     if out and out.resolve() in {file.resolve() for file in reading.files or ()}:
         raise InputError(f"--out {out} would overwrite a recording: name another file")
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from vitalward.reports.report import Scope, recording_report
     from vitalward.settings import load_settings
     from vitalward.signals.recordings import ReadOptions
-    from vitalward.signals.times import DAY, FOREVER, NEVER
+    from vitalward.signals.times import FOREVER, NEVER
 
     policy = load_settings(config, rules or ())[1] if reading.files else None
     zone = ReadOptions(timezone=reading.timezone).zone
@@ -79,11 +73,7 @@ def report(
     def add(recording: "Recording") -> None:
         assert policy
         patient, extent_ns = recording.patient, (recording.start_ns, recording.end_ns)
-        # The rules' working memory grows with a slice, and years of readings would be one.
-        is_sparse = all(signal.rate_hz is None for signal in recording.signals.values())
-        slices = with_progress(
-            recording.frames(30 * DAY if is_sparse else None), patient, *extent_ns
-        )
+        slices = with_progress(recording.frames(), patient, *extent_ns)
         reports.append(recording_report(policy, patient, slices, extent_ns, scope))
 
     try:
@@ -98,7 +88,6 @@ def report(
     finally:
         if reports:
             _write(reports, output, out)
-        gc.freeze()
 
 
 def _time_ns(option: str, text: str, zone: tzinfo) -> int:
