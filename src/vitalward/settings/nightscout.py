@@ -1,13 +1,12 @@
 """A Nightscout site to follow. docs/nightscout.md describes every key."""
 
-import ipaddress
-import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from vitalward.errors import InputError
+from vitalward.settings.addresses import check_base_url
+from vitalward.settings.secrets import read_secret
 from vitalward.signals.catalogue import PATIENT_ID
 from vitalward.signals.times import DAY, HOUR, MILLISECOND, MINUTE, parse_duration
 
@@ -28,7 +27,7 @@ class NightscoutSite(Struct):
     look_back: str = "2d"
 
     def __post_init__(self) -> None:
-        _check_url(self.url)
+        check_base_url(self.url, "https://example.org")
         if not PATIENT_ID.fullmatch(self.patient):
             raise InputError("patient is not a patient id; use letters, digits and . - _")
         sources = self.token_file, self.token_env, self.secret_file, self.secret_env
@@ -50,35 +49,8 @@ class NightscoutSite(Struct):
         return _credential("secret", self.secret_file, self.secret_env)
 
 
-def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_address = False
-    if not is_address:
-        raise InputError("url is not a web address; write one like https://example.org")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError("url holds more than the address; put a token in token_file or token_env")
-    if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
-        raise InputError("url would carry a patient's data unencrypted; use https://")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _credential(kind: str, file: Path | None, variable: str | None) -> str | None:
-    if file is None and variable is None:
-        return None
-    try:
-        text = file.read_text("utf-8-sig") if file else os.environ.get(variable or "", "")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
-        raise InputError(f"{kind}_file cannot be read ({cause}); name a readable file") from None
-    if not text.strip():
-        raise InputError(f"{kind}_{'file' if file else 'env'} holds nothing; put the {kind} there")
-    return text.strip()
+    """A file's name may hold the patient's, so an error names the key."""
+    if file is not None:
+        return read_secret(file, f"{kind}_file")
+    return None if variable is None else read_secret(variable, f"{kind}_env")

@@ -1,6 +1,5 @@
 """The `notifications` part of the settings. docs/alarms.md describes every key."""
 
-import os
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +10,7 @@ from msgspec import Struct
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Kind, Priority
 from vitalward.settings.alarms import parse_interval
+from vitalward.settings.secrets import one_line, read_secret
 from vitalward.signals.times import HOUR, MINUTE, SECOND
 
 Service = Literal["webhook", "alertmanager", "apprise"]
@@ -18,7 +18,6 @@ Service = Literal["webhook", "alertmanager", "apprise"]
 _SERVICES: tuple[Service, ...] = ("webhook", "alertmanager", "apprise")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
 _TAKEN = ("mqtt", "heartbeat", "fhir")
-_LONGEST_SECRET = 8_192
 
 
 class Secret(Struct):
@@ -33,25 +32,11 @@ class Secret(Struct):
 
 
 def reveal(secret: str | Secret) -> str:
-    """No error quotes the secret."""
     if isinstance(secret, str):
-        text, place = secret, "the value"
-    elif secret.file is None:
-        text, place = os.environ.get(secret.env or "", ""), f"the variable {secret.env}"
-    else:
-        place = str(secret.file)
-        try:
-            with secret.file.open(encoding="utf-8-sig") as stream:
-                text = stream.read(_LONGEST_SECRET + 1)
-        except OSError as error:
-            raise InputError(f"{place}: {error.strerror}; name a readable file") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{place} is not UTF-8 text; save it as that") from None
-    if not text.strip():
-        raise InputError(f"{place} is empty or not set; put the secret there")
-    if len(text) > _LONGEST_SECRET or not text.strip().isprintable():
-        raise InputError(f"{place} is not one line of text; keep only the secret there")
-    return text.strip()
+        return one_line(secret, "the value")
+    if secret.file is None:
+        return read_secret(secret.env or "", f"the variable {secret.env}")
+    return read_secret(secret.file, str(secret.file))
 
 
 class Receiver(Struct, kw_only=True):

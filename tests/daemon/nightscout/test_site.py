@@ -56,7 +56,7 @@ def test_a_token_or_a_secret_comes_from_a_file_or_the_environment(tmp_path, monk
             assert read(mock, **{f"{kind}_env": "SITE_KEY"})
             with pytest.raises(SiteError, match="refuses"):
                 read(mock)
-    with pytest.raises(InputError, match="token_file cannot be read"):
+    with pytest.raises(InputError, match="token_file: No such file"):
         Site(NightscoutSite("https://localhost", "ann", token_file=tmp_path / "absent"))
 
 
@@ -106,7 +106,8 @@ def test_a_certificate_must_be_trusted(tmp_path):
         ("url: 'http://site.example'", "unencrypted"),
         ("url: 'https://site.example/?token=hunter2'", "put a token in"),
         ("url: 'https://hunter2@site.example'", "put a token in"),
-        ("url: site.example", "not a web address"),
+        ("url: site.example", "not a server's base"),
+        ("url: 'https://site.example/a b'", "not a server's base"),
         ("url: 'https://site.example', token_env: A, secret_env: B", "only one"),
         ("url: 'https://site.example', every: 1h", "every is out of range"),
         ("url: 'https://site.example', look_back: soon", "not a duration"),
