@@ -7,7 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.models.waves import NORMAL, PULSE, beat_times, draw, during, follow, join, segments
+from tests.models.waves import (
+    NORMAL,
+    PULSE,
+    VENTRICULAR,
+    beat_times,
+    draw,
+    during,
+    follow,
+    join,
+    segments,
+)
 from vitalward.models.beats import BeatDetector
 from vitalward.models.pulses import PulseDetector
 from vitalward.models.rhythm import MAX_DELAY_NS
@@ -148,3 +158,22 @@ def test_follows_a_device_whose_step_wanders(kind):
     ticks = kind().update(segments(*runs)).ticks
     assert set(np.diff(ticks.times_ns)) == {TICK_NS}
     np.testing.assert_allclose(ticks.rate_per_min[40:], 60, atol=2)
+
+
+@both
+@pytest.mark.parametrize("noise", [0.005, 0.03])
+@pytest.mark.parametrize(
+    ("before", "after"), [(33, 66), (30, 90), (60, 180), (100, 200), (130, 65), (180, 60)]
+)
+def test_a_sudden_multiple_or_fraction_of_the_rate_is_followed(kind, noise, before, after):
+    def beating(rate_per_min, start_s, stop_s, noise):
+        # Wide complexes have the least evidence, so the usual interval counts most.
+        waves = VENTRICULAR if kind is BeatDetector else PULSE
+        pace = min(1, 80 / rate_per_min) ** (0.5 if kind is BeatDetector else 1)
+        waves = [(after_s * pace, width_s * pace, height) for after_s, width_s, height in waves]
+        return draw(beat_times(rate_per_min, start_s, stop_s), 100, waves=waves, noise=noise)
+
+    samples = beating(before, 0.5, 60.4, noise) + beating(after, 60.5, 100, 0)
+    ticks = follow(kind, samples).ticks
+    np.testing.assert_allclose(during(ticks, 80, 100).rate_per_min, after, rtol=0.05)
+    assert during(ticks, 55, 100).gap_s.max() < (4 if kind is BeatDetector else 5)

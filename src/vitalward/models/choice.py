@@ -7,7 +7,8 @@ T-wave test and a search back. Heights, amplitudes and backgrounds are natural l
 that only ratios matter.
 
 Time alone never lowers the bar: the cost of a late beat is capped, so a long pause gains nothing
-from a doubtful peak.
+from a doubtful peak. The usual interval comes from the beats taken, so it would confirm itself at
+any multiple of the true one. It therefore counts for less while it turns away the beats' like.
 """
 
 from typing import Any, NamedTuple
@@ -72,6 +73,9 @@ HEIGHT_MISMATCH = 0.25  # correlation lost for a factor of e between two heights
 # Levels that fewer matching beats than this have confirmed are dropped in a pause of DOUBT_S.
 CONFIRMED, DOUBT_S = 3, 3.0
 RELEARN_S = 10.0
+# Trust in the usual interval: the share lost with each refused peak that was like the beats, and
+# the share of the loss regained with each beat. One such peak to a beat leaves a quarter of it.
+TRUST_LOST, TRUST_REGAINED = 0.3, 0.1
 
 WAVE = np.dtype(
     [
@@ -103,6 +107,7 @@ CHOICE_FIELDS = [
     ("abruptness", "f8"),
     ("interval_s", "f8"),
     ("order", "f8"),  # 1 for a regular rhythm, towards 0 for an irregular or unknown one
+    ("distrust", "f8"),  # 0 to 1: how much less than `order` the usual interval counts
     ("intervals_s", "f4", (KEPT,)),  # the latest first
     ("latest_s", "f8", (KEPT,)),
     ("heights", "f4", (3 * KEPT,)),
@@ -199,9 +204,14 @@ def _evidence(wave: Any, w: Weights) -> float:
 
 
 @kernel
+def _trust(row: Any) -> float:
+    return float(row["order"] * (1 - row["distrust"]))
+
+
+@kernel
 def _lateness(row: Any, interval_s: float, w: Weights) -> float:
     excess = max(0.0, interval_s / row["interval_s"] - w.late_from)
-    return float(row["order"] * min(w.late_cap, w.late * excess))
+    return float(_trust(row) * min(w.late_cap, w.late * excess))
 
 
 @kernel
@@ -227,7 +237,7 @@ def _step_cost(row: Any, first: Any, second: Any, w: Weights) -> float:
     cost += w.herald * ramp(interval_s, 0.35, 0.25) * max(0.0, second["height"] - first["height"])
     # Without this excuse, a rate that suddenly doubled could be read as unchanged for ever.
     early = w.early * (1 - w.early_excuse * ramp(min(first["like"], second["like"]), SAME, 0.98))
-    cost += early * row["order"] * max(0.0, w.early_from - interval_s / usual_s)
+    cost += early * _trust(row) * max(0.0, w.early_from - interval_s / usual_s)
     return float(cost + _lateness(row, interval_s, w))
 
 
@@ -347,11 +357,18 @@ def decide(row: Any, waves: Any, now_ns: int, w: Weights, best: Any) -> bool:
         if row["beats"] and interval_s < wave["clock_s"] - last["clock_s"] + REFRACTORY_S:
             _time_beat(row, interval_s, w)
         row["beats"] += 1
+        row["distrust"] *= 1 - TRUST_REGAINED
         doubt -= 2 * w.relearn * wave["repeats"]
         if _evidence(wave, w) - doubt > w.learn_from or not row["learned"]:
             _learn(row, wave)
     else:
         _refuse(row, last, wave)
+        evidence = _evidence(wave, w)
+        if evidence > 0:
+            # Deep in a pause the beats' shapes are out of date, so strong evidence must do.
+            strong = ramp(evidence, 1.0, SURE) * (_seconds(last, wave["time_ns"]) > DOUBT_S)
+            beatlike = max(ramp(wave["typical"], 0.5, SAME), strong)
+            row["distrust"] += (1 - row["distrust"]) * TRUST_LOST * beatlike
     for i in range(0 if is_beat else 1, row["queued"]):
         waves[i] = waves[i + 1]
     row["queued"] -= 1
