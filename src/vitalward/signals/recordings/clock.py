@@ -243,7 +243,8 @@ def _interleaved(times_ns: Times, values: Values, first: int, stop: int) -> NDAr
         # The file repeats its rows as a habit, so a repeat is no sign of a second pass.
         places = (np.cumsum(is_new) - 1)[first:stop]
         once = _interleaved(times_ns[is_new], values[is_new], places[0], places[-1] + 1)
-        return once[places - places[0]]
+        second[:] = once[places - places[0]]
+        return second
     usual_ns = np.median(outside_ns[outside_ns > 0])
     expected = (times_ns[stop - 1] - times_ns[first]) / usual_ns + 1
     if usual_ns > HOUR / 2 or stop - first < 1.4 * expected:
