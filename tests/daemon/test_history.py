@@ -1,5 +1,7 @@
 """Backfill and frames from the future, batch by batch, with no sockets and no real clock."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,17 @@ def test_a_late_reading_neither_repeats_nor_reopens_the_alerts_of_later_days(dat
     assert [alert for alert in judge_history(database, live) if alert.kind == "physiological"] == []
     with database.read() as connection:
         assert [a for a in alerts.find(connection) if a.kind == "physiological"] == before
+
+
+def test_an_alert_that_was_right_under_the_limits_of_its_time_is_not_withdrawn(database, live):
+    commit(database, live, [glucose(np.arange(12) * 5 * MINUTE, [100, 100, 52] + [100] * 9)])
+    lenient = dataclasses.replace(live.pipeline.policy, parameters={"p": {"urgent_low": 50.0}})
+    live.pipeline.apply(lenient, NOW_NS)
+    commit(database, live, [glucose([MINUTE], [100])])
+    judge_history(database, live)
+    with database.read() as connection:
+        lows = [alert for alert in alerts.find(connection) if alert.rule == "GlucoseUrgentLow"]
+    assert [alert.withdrawn for alert in lows] == [False]
 
 
 def test_samples_stored_under_another_form_do_not_stop_history(database, live):

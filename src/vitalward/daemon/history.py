@@ -231,7 +231,8 @@ class _Run:
             self._journal.pipeline.adopt(
                 self.patient, self.pipeline, self._exact, readings=_READINGS in self._paces
             )
-            self._journal.save_soon(self.patient)
+        # A restart must not judge the log from before this again, over these verdicts.
+        self._journal.save_soon(self.patient)
         episodes = list(self._findings.episodes.values())
         self._findings.add(self.pipeline.finish(self._now_ns))
         stored = alerts.since(connection, [self.patient], self._from_ns)
@@ -241,7 +242,14 @@ class _Run:
             in_run = alert.raised_ns <= reached_ns and _ends_ns(alert) >= self._from_ns
             return in_run and alert.rule in self._exact
 
-        known, found = list(filter(is_corrected, stored)), list(filter(is_corrected, episodes))
+        # What ended under other limits or another formula was right then, and stands.
+        standing = [a for a in stored if a.resolved_ns is not None and self._is_outdated(a)]
+        known = [a for a in stored if is_corrected(a) and a not in standing]
+        found = [
+            a
+            for a in filter(is_corrected, episodes)
+            if a.resolved_ns is None or not any(alerts.overlap(a, old) for old in standing)
+        ]
 
         judged = {key: one for key, one in self._ranges.items() if one.end_ns <= reached_ns}
         vetting_rules = {rule.name for rule in self._rules if rule.signals & SCORES}
@@ -266,6 +274,15 @@ class _Run:
             for signal, own in self._findings.spans.items()
         }
         return Conclusion(self.patient, list(judged), known, found, spans)
+
+    def _is_outdated(self, alert: Alert) -> bool:
+        policy = self.pipeline.policy
+        if (rule := policy.rule_set.rules.get(alert.rule)) is None:
+            return False
+        own = policy.parameters.get(self.patient, {})
+        values = {name: own.get(name, value) for name, value in rule.parameters.items()}
+        then = alert.evidence.get("formula"), alert.evidence.get("parameters")
+        return then != (str(rule.require), values)
 
 
 def _reach_ns(rule: Rule) -> int:
