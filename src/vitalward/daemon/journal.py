@@ -9,6 +9,7 @@ from operator import attrgetter
 import numpy as np
 from sqlalchemy import Connection
 
+from vitalward.compression.warming import warm_up_decoders
 from vitalward.models.verdicts import Verdict
 from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.pipeline import Outcome, Pipeline
@@ -19,7 +20,7 @@ from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.frames import Frame, Readings
 from vitalward.signals.overlaps import runs
 from vitalward.signals.times import FOREVER, SECOND
-from vitalward.store import alerts, aside, backfill, log, samples, verdicts
+from vitalward.store import alerts, aside, backfill, blocks, log, samples, verdicts
 from vitalward.store.alerts import StoredAlert
 from vitalward.store.database import Database
 
@@ -92,6 +93,8 @@ class Journal:
 
     def restore(self, database: Database, now_ns: int) -> list[str]:
         """Load the checkpoints and judge the log after them. Returns whose state was unfit."""
+        blocks.warm_up()
+        warm_up_decoders()
         pipeline, unfit, positions = self.pipeline, [], defaultdict(int)
         pipeline.awake_ns = FOREVER
         writes = Writes(now_ns)

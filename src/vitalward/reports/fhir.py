@@ -34,6 +34,7 @@ _PRODUCT = f"vitalward {version('vitalward')}"
 _LOINC, _MDC = "http://loinc.org", "urn:iso:std:iso:11073:10101"
 _UCUM, _HL7 = "http://unitsofmeasure.org", "http://terminology.hl7.org/CodeSystem/"
 SIGNALS, VERDICTS, CHECKS = (f"urn:vitalward:{kind}" for kind in ("signal", "verdict", "check"))
+RECONSTRUCTED = "urn:vitalward:reconstructed"
 
 _ANY_LEAD = _MDC, "131328"  # MDC_ECG_ELEC_POTL
 _CODES = {
@@ -77,7 +78,7 @@ def bundle(
         unit = catalogue[signal].unit if signal in catalogue else ""
         observation = _observation(parcel, _code(signal, settings), subject, unit)
         yield _update("Observation", own_id, observation)
-        provenance = _provenance(parcel.label, f"Observation/{own_id}")
+        provenance = _provenance(parcel, f"Observation/{own_id}")
         yield _update("Provenance", uuid.uuid5(own_id, "provenance"), provenance)
     yield b"\n]}\n"
 
@@ -116,6 +117,10 @@ def _observation(parcel: Parcel, code: Json, subject: Json, unit: str) -> Json:
         trust = "UNRELIABLE" if label.verdict is Verdict.MANIPULATED else "UNCERTREL"
         meta["security"] = [_coding(f"{_HL7}v3-ObservationValue", trust)]
         observation["note"] = [{"text": f"Released by an operator. {_finding(label)}"}]
+    if reconstruction := _reconstruction(parcel):
+        meta["tag"] += reconstruction["coding"]
+        observation["method"] = reconstruction
+        observation.setdefault("note", []).append({"text": reconstruction["text"]})
     if isinstance(frame, Waveform):
         last = frame.cut(parcel.size - 1, parcel.size)
         period = {"start": format_time(frame.start_ns), "end": format_time(last.start_ns)}
@@ -145,12 +150,22 @@ def _sampled(frame: Waveform, unit: str) -> Json:
     }
 
 
+def _reconstruction(parcel: Parcel) -> Json | None:
+    """A parcel never mixes codecs, because `samples.next_slice` does not."""
+    if not isinstance(frame := parcel.frame, Waveform) or not frame.codec:
+        return None
+    text = f"Reconstructed from lossy compression ({frame.codec}): not the samples as measured."
+    return _concept(RECONSTRUCTED, frame.codec) | {"text": text}
+
+
 def _finding(label: Label) -> str:
     checks = ", ".join(label.checks) or "none"
     return f"Verdict: {label.verdict.replace('_', ' ')} ({label.reason}). Checks: {checks}."
 
 
-def _provenance(label: Label, target: str) -> Json:
+def _provenance(parcel: Parcel, target: str) -> Json:
+    label = parcel.label
+
     def agent(role: str, name: str) -> Json:
         return {
             "type": _concept(f"{_HL7}provenance-participant-type", role),
@@ -171,4 +186,8 @@ def _provenance(label: Label, target: str) -> Json:
         provenance["agent"].append(agent("verifier", label.override.by))
         provenance["occurredDateTime"] = format_time(label.override.at_ns)
         provenance["reason"] = [{"text": label.override.why}]
+    if reconstruction := _reconstruction(parcel):
+        source = {"display": f"The sensor's compressed packets. {reconstruction['text']}"}
+        provenance["meta"] = {"tag": reconstruction["coding"]}
+        provenance["entity"] = [{"role": "derivation", "what": source}]
     return provenance

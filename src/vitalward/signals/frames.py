@@ -18,6 +18,8 @@ class Waveform(msgspec.Struct, gc=False):
 
     With a `gain`, `samples` is int16, a value is sample × gain and MISSING_SAMPLE marks a missing
     one. With a gain of 0, `samples` holds the float64 values and NaN marks a missing one.
+
+    `codec` names the lossy codec that they were reconstructed from. It is empty if they are exact.
     """
 
     patient: str
@@ -26,6 +28,7 @@ class Waveform(msgspec.Struct, gc=False):
     rate_hz: float
     samples: NDArray[np.int16] | NDArray[np.float64]
     gain: float = 0.0
+    codec: str = ""
 
     @property
     def end_ns(self) -> int:
@@ -46,8 +49,8 @@ class Waveform(msgspec.Struct, gc=False):
     def cut(self, first: int, stop: int) -> "Waveform":
         """The frame of the samples from index `first` up to `stop`."""
         start_ns = self.start_ns + round(first * SECOND / self.rate_hz)
-        samples = self.samples[first:stop]
-        return Waveform(self.patient, self.signal, start_ns, self.rate_hz, samples, self.gain)
+        rest = self.rate_hz, self.samples[first:stop], self.gain, self.codec
+        return Waveform(self.patient, self.signal, start_ns, *rest)
 
 
 class Readings(msgspec.Struct, gc=False):

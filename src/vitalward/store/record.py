@@ -10,7 +10,7 @@ from vitalward.signals.frames import Frame, Waveform
 from vitalward.signals.joining import Joiner
 from vitalward.signals.overlaps import clip, slack_ns
 from vitalward.signals.times import DAY, FOREVER, MINUTE, NEVER
-from vitalward.store import log, samples
+from vitalward.store import log, reconstructed, samples
 
 _WAVEFORM_SLICE_NS = 10 * MINUTE
 _READINGS_SLICE_NS = 30 * DAY
@@ -37,6 +37,12 @@ class Record:
             self.extents_ns[frame.signal] = extent
         if not self.extents_ns:
             raise InputError(f"no data is stored for {patient[:80]!r}: check the patient's id")
+
+    def reconstructed(
+        self, signal: str, start_ns: int = NEVER, end_ns: int = FOREVER
+    ) -> list[reconstructed.Stretch]:
+        stream = self.patient, signal
+        return reconstructed.stretches(self._connection, *stream, start_ns, end_ns, self._tail)
 
     def frames(
         self,

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sqlalchemy import BigInteger, Connection, bindparam, func, select
@@ -10,8 +11,9 @@ from sqlalchemy import BigInteger, Connection, bindparam, func, select
 from vitalward.signals.frames import MISSING_SAMPLE, Frame, Readings, Waveform
 from vitalward.signals.overlaps import JITTER_NS, clip, overlap_ns, runs, unseen
 from vitalward.signals.times import FOREVER, MINUTE, NEVER, SECOND
+from vitalward.store import reconstructed
+from vitalward.store.blocks import pack, unpack
 from vitalward.store.database import append, upsert
-from vitalward.store.packing import pack, unpack
 from vitalward.store.schema import blocks, readings, streams
 
 # A block's frames start within _BLOCK_NS of each other and none is over LONGEST_FRAME_NS long,
@@ -50,7 +52,7 @@ def add(connection: Connection, frames: Iterable[Frame]) -> Added:
         by_stream[frame.patient, frame.signal].append(frame)
     known = extents(connection, {patient for patient, _ in by_stream})
     added = Added([], [])
-    block_rows, reading_rows, stream_rows = [], [], []
+    block_rows, reading_rows, stream_rows, lossy = [], [], [], []
     for (patient, signal), arrivals in by_stream.items():
         start_ns, end_ns = known.get((patient, signal), (FOREVER, NEVER))
         new, behind = _part(arrivals, end_ns)
@@ -69,12 +71,14 @@ def add(connection: Connection, frames: Iterable[Frame]) -> Added:
             names = {"patient": patient, "signal": signal}
             block_rows += [names | row for row in _block_rows(new)]
             reading_rows += [names | row for row in _reading_rows(new)]
+            lossy += [(patient, signal, one) for one in reconstructed.in_frames(new)]
             first_ns, last_ns = extent(new)
             bounds = {"start_ns": min(start_ns, first_ns), "end_ns": max(end_ns, last_ns)}
             stream_rows.append(names | bounds)
     append(connection, blocks, block_rows)
     append(connection, readings, reading_rows)
     upsert(connection, streams, stream_rows)
+    reconstructed.add(connection, lossy)
     return added
 
 
@@ -99,8 +103,8 @@ def _block_rows(frames: list[Frame]) -> Iterator[dict[str, Any]]:
             count, most = len(frame.samples), int(frame.rate_hz * LONGEST_FRAME_NS / SECOND)
             cuts = (frame.cut(first, first + most) for first in range(0, count, most))
             pieces += [frame] if count <= most else cuts
-    for run in runs(pieces, 2 * JITTER_NS, _BLOCK_NS):
-        low, high = _range([frame for frame in run if isinstance(frame, Waveform)])
+    for run in cast(list[list[Waveform]], runs(pieces, 2 * JITTER_NS, _BLOCK_NS)):
+        low, high = _range(run)
         yield {
             "start_ns": run[0].start_ns,
             "end_ns": run[-1].end_ns,
@@ -197,7 +201,8 @@ def next_slice(
     """The next frames of some signals, in order, or none at the end. Empty time is skipped.
 
     `cursors_ns` says from when each signal is wanted, and is moved past what is returned. A
-    waveform frame is whole in the slice in which it starts.
+    waveform frame is whole in the slice in which it starts. A slice of one signal ends where its
+    codec changes, so that what is joined from it has one label.
     """
     from_ns = dict(cursors_ns)
     frames: list[Frame] = []
@@ -216,6 +221,8 @@ def next_slice(
                         frames.append(frame)
                 from_ns[signal] = end_ns
     frames.sort(key=lambda frame: frame.start_ns)
+    if len(cursors_ns) == 1 and frames and isinstance(head := frames[0], Waveform):
+        frames = list(takewhile(lambda f: getattr(f, "codec", "") == head.codec, frames))
     for frame in frames:
         cursors_ns[frame.signal] = (
             frame.end_ns if isinstance(frame, Readings) else frame.start_ns + 1

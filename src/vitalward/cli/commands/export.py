@@ -1,9 +1,10 @@
 """`vitalward export`."""
 
 import csv
+import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -17,6 +18,9 @@ from vitalward.errors import InputError
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
+
+    from vitalward.signals.catalogue import Catalogue
+    from vitalward.signals.frames import Frame
 
 app = typer.Typer()
 
@@ -43,8 +47,11 @@ def export(
     config: Config = None,
 ) -> None:
     """Write what is stored of a patient, or as FHIR what is vetted. The daemon may be running."""
+    import numpy as np
+
     from vitalward.settings.files import load_catalogue
     from vitalward.signals.catalogue import DERIVED, Signal
+    from vitalward.signals.frames import Readings
     from vitalward.signals.recordings.edf_writer import write_edf
     from vitalward.signals.recordings.table_writers import write_csv
     from vitalward.signals.times import FOREVER, NEVER, parse_time
@@ -70,8 +77,31 @@ def export(
         )
         slices = record.frames(signals, *bounds_ns, stated_rates=output == "edf")
         frames = chain(next(slices, []), chain.from_iterable(slices))
+        lossy = {name: record.reconstructed(name, *bounds_ns) for name in signals}
         with _opened(out, "w" if output == "csv" else "wb") as file:
-            (write_csv if output == "csv" else write_edf)(frames, file, catalogue)
+            if output == "csv":
+                (_write_labelled_csv if any(lossy.values()) else write_csv)(frames, file, catalogue)
+                return
+            # EDF+ holds readings as annotations: 1 where a reconstruction starts, 0 where it ends.
+            marks = []
+            for name, stretches in lossy.items():
+                for first_ns, last_ns, codec in stretches:
+                    label = f"reconstructed:{name}:{codec}"
+                    times_ns = np.clip([first_ns, last_ns], *bounds_ns)
+                    marks.append(Readings(patient, label, times_ns, np.array([1.0, 0.0])))
+                    catalogue[label] = Signal("", "reading", 0)
+            write_edf(chain(frames, marks), file, catalogue)
+
+
+def _write_labelled_csv(frames: Iterable["Frame"], file: IO[str], catalogue: "Catalogue") -> None:
+    """With a last column that names the lossy codec, and is empty where the samples are exact."""
+    from vitalward.signals.recordings.table_writers import write_csv
+
+    for place, frame in enumerate(frames):
+        write_csv([frame], text := io.StringIO(), catalogue)
+        header, rows = text.getvalue().split("\n", 1)
+        file.write("" if place else f"{header},reconstructed\n")
+        file.write(rows.replace("\n", f",{getattr(frame, 'codec', '')}\n"))
 
 
 @contextmanager
