@@ -16,7 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.load import loaded
-from benchmarks.traffic import cpu_s, find, free_port
+from benchmarks.traffic import cpu_s, find, free_port, log_in, packet
 from tests.daemon.running import RunningDaemon
 from tests.daemon.web.api import Api, glucose, now_ns
 from tests.daemon.web.browser import chromium, page_in, pixels_in
@@ -89,7 +89,7 @@ def history(browser):
 
 
 def report(name, times_ms):
-    median, worst = np.percentile(times_ms, [50, 100])
+    median, worst = np.median(times_ms), max(times_ms)
     print(f"{name:<46}{len(times_ms):>4} times: median {median:.0f} ms, worst {worst:.0f} ms")
 
 
@@ -174,8 +174,9 @@ def load(browser, count):
 
 def probe(daemon, api, page, feeder):
     """One more patient, whose urgent low keeps their tile first, sends while the load runs."""
-    device, wave = daemon.device("a-probe"), np.sin(np.arange(250) / 250 * 2 * np.pi)
-    device.send([glucose("a-probe", [53])])
+    device = log_in(daemon.device_url("a-probe"), "a-probe")
+    wave = np.sin(np.arange(250) / 250 * 2 * np.pi)
+    device.sendall(packet(glucose("a-probe", [53])))
     page.goto(f"{daemon.url}/#token={api.token}")
     page.locator('[data-patient="a-probe"]').wait_for()
     page.evaluate(WATCH)
@@ -186,7 +187,7 @@ def probe(daemon, api, page, feeder):
             break
         at_ns = time.time_ns() // MILLISECOND * MILLISECOND
         frame = Waveform("a-probe", "ecg", at_ns - SECOND, 250, wave)
-        device.send([frame, glucose("a-probe", [value], end_ns=at_ns)])
+        device.sendall(packet(frame) + packet(glucose("a-probe", [value], end_ns=at_ns)))
         if value < 50:  # the tile has its sweep by now
             sent_ns["glucose"][str(value)] = sent_ns["ecg"][format_time(frame.start_ns)] = at_ns
     feeder.join()
