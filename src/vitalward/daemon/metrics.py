@@ -17,6 +17,10 @@ class Metrics:
         self.refused = self.counter("messages_refused", "Messages and logins refused.", "reason")
         for reason in get_args(Reason):
             self.refused.labels(reason)
+        self.seals_refused = self.counter("seals_refused", "Frames that a key refused.", "cause")
+        self.duplicates = self.counter("frames_duplicate", "Sealed frames that came again.")
+        self.pairings = self.counter("pairings", "Pairing windows.", "method", "outcome")
+        self.logins_limited = self.counter("logins_limited", "Logins turned away unchecked.")
         self.frames = self.counter("frames", "Frames committed.", "signal")
         self.conflicts = self.counter("frames_conflicting", "Repeats with other values.")
         self.future = self.counter("frames_future", "Frames set aside as dated in the future.")

@@ -16,6 +16,8 @@ from aiohttp import web
 from vitalward.daemon.delivery import Delivery
 from vitalward.daemon.handling.desk import Handling, with_limits
 from vitalward.daemon.journal import Journal
+from vitalward.daemon.keys.auditing import Auditing
+from vitalward.daemon.keys.logins import Logins
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.broker import Broker
 from vitalward.daemon.mqtt.endpoint import Endpoint, Identity
@@ -30,7 +32,7 @@ from vitalward.sensor.address import parse_url
 from vitalward.settings import Policy, Settings
 from vitalward.settings.addresses import is_loopback
 from vitalward.settings.files import parse_address
-from vitalward.store import accounts
+from vitalward.store import accounts, events
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
 
@@ -53,6 +55,7 @@ class Daemon:
         self.url = ""
         self._policy, self._reread = policy, reread
         self._tls = _tls(settings)
+        self.logins = Logins(self._live_hashes, self.metrics)
         self.transport = self._transport()
         self._stack = AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
@@ -64,6 +67,8 @@ class Daemon:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             self.storage = stack.enter_context(Storage(self.settings.data_dir))
+            with self.storage.database.read() as connection:
+                events.watch_alerts(connection.engine)
             self.delivery = Delivery(
                 self.settings.notifications, self.storage, self.metrics, self.transport
             )
@@ -79,6 +84,9 @@ class Daemon:
             # A full collection over everything made so far would hold up an alert.
             gc.collect()
             gc.freeze()
+            key_file = ward.keyring.key_file
+            if auditing := key_file and Auditing(self.storage, key_file):
+                stack.push_async_callback(auditing.catch_up)
             stack.push_async_callback(ward.finish)
             await stack.enter_async_context(self.transport)
             self.ward = ward
@@ -87,6 +95,12 @@ class Daemon:
             self.spawn(self.handling.run(), "alarm handling")
             self.spawn(self.release.run(), "the release to the health record")
             self.spawn(self.nightscout.run(), "following Nightscout")
+            self.spawn(ward.keyring.run(), "following the keys")
+            if key_file and auditing:
+                self.spawn(ward.pairings.run(key_file), "pairing")
+                self.spawn(auditing.run(), "the audit chain")
+            else:
+                ward.impair("opening the key file", lasting=True)
             if isinstance(self.transport, Endpoint):
                 self.spawn(self._drop_revoked(self.transport), "revocations")
             self._stack = stack.pop_all()
@@ -119,6 +133,8 @@ class Daemon:
         terms = Terms.of(self.settings, policy)
         self.handling.reload(policy, terms)
         self.spawn(self.storage.write(terms.save), "storing the rules' limits")
+        noting = self.storage.write(lambda c: events.note_rules(c, policy, time.time_ns()))
+        self.spawn(noting, "auditing the rules")
         self.metrics.reloads.labels("success").inc()
         log.info("reloaded %d rules", len(policy.rule_set.rules))
 
@@ -143,6 +159,7 @@ class Daemon:
         warm_up(self._policy)
         with self.storage.database.write() as connection:
             terms.save(connection)
+            events.note_rules(connection, self._policy, time.time_ns())
             journal = Journal(with_limits(self._policy, terms, care.find(connection).values()))
         if unfit := journal.restore(self.storage.database, time.time_ns()):
             log.warning("rebuilding the state of %d patients from their samples", len(unfit))
@@ -198,7 +215,12 @@ class Daemon:
             count_refusal=lambda reason: self.metrics.refused.labels(reason).inc(),
             active_alerts=self._active_alerts,
             tls=self._tls,
+            logins=self.logins,
         )
+
+    def _live_hashes(self) -> set[bytes]:
+        with self.storage.database.read() as connection:
+            return accounts.live_hashes(connection)
 
     def _authenticate(self, username: str, password: str) -> Identity | None:
         with self.storage.database.read() as connection:

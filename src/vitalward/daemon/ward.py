@@ -19,6 +19,9 @@ from vitalward.daemon.future import Future
 from vitalward.daemon.handling.screen import Screen, View
 from vitalward.daemon.history import Conclusion, History
 from vitalward.daemon.intake import Intake
+from vitalward.daemon.keys.keyring import Keyring
+from vitalward.daemon.keys.pairing import Pairings
+from vitalward.daemon.keys.refusals import Refusals
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.transport import Message, Transport
 from vitalward.daemon.storage import Storage
@@ -29,7 +32,7 @@ from vitalward.settings import Policy, Settings
 from vitalward.signals import wire
 from vitalward.signals.frames import Frame
 from vitalward.signals.times import format_time
-from vitalward.store import alerts
+from vitalward.store import alerts, events, keys
 from vitalward.store.alerts import StoredAlert
 from vitalward.store.handling import actions, care, cases
 from vitalward.store.handling.cases import Case, Change
@@ -91,7 +94,11 @@ class Ward:
         self._connected_s = self._turned_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
         self.unpacker = Unpacker(self, storage, metrics)
-        self._intake = Intake(self.pipeline, transport, self.unpacker, metrics, self._admit)
+        self.keyring = Keyring(storage, settings.key_file)
+        self.pairings = Pairings(self.keyring, storage, transport, metrics, journal_)
+        self._refusals = Refusals(self.active.values(), time.time_ns())
+        parts = self.keyring.opener, self.unpacker, self.pairings, self._refusals
+        self._intake = Intake(self.pipeline, transport, metrics, self._admit, *parts)
         self.devices_heard_ns = self._intake.heard_ns
 
     @property
@@ -127,6 +134,7 @@ class Ward:
             if alert.resolved_ns is None and (alert.rule == "SignalStale" or not only_stale):
                 ended.append(alert.resolved_at(now_ns))
         self.report([replace(a, evidence=a.evidence | {"ended_by": cause}) for a in ended])
+        self._refusals.forget(ended)
         if ids := {alert.id for alert in ended if alert.rule == "ClockAhead"}:
             lasting = (alert for alert in self.active.values() if alert.id not in ids)
             self._future = Future(self._storage.database, lasting)
@@ -138,8 +146,10 @@ class Ward:
     async def submit(self, frames: Sequence[Frame]) -> None:
         """Judge valid frames that did not come by MQTT. Returns once they are committed.
 
-        Raises `Refusal` past `max_patients`, and ConnectionError if they cannot be stored now.
+        Raises `Refusal` for a signal that must come sealed or past `max_patients`, and
+        ConnectionError if they cannot be stored now.
         """
+        self._intake.check_unsealed(frames, time.time_ns())
         for patient in {frame.patient for frame in frames} - self.pipeline.slots.keys():
             self._admit(patient)
         if not self._is_storing or len(self._submitted) >= MOST_SUBMISSIONS:
@@ -248,6 +258,8 @@ class Ward:
         readmitted = [p for p, ends in returning.items() if ends != self.pipeline.newest_ns(p)]
         followed = self.followed
         writes.alerts[:0], self._reports = self._reports + sorted_.alerts, []
+        writes.alerts += self._refusals.take(now_ns)
+        records = self.keyring.records_due(clock_s, everything=self._stopping)
         for part in self.pipeline.take_failures():
             self.impair(part)
         written: list[journal.Written] = []
@@ -255,6 +267,8 @@ class Ward:
 
         def write(connection: Connection) -> list[StoredAlert]:
             sorted_.write(connection)
+            keys.save_records(connection, records, now_ns)
+            events.note_enrolments(connection, writes.checkpoints, now_ns)
             if unpacked:
                 self.unpacker.write(connection)
             for patient in readmitted:
@@ -266,7 +280,14 @@ class Ward:
             return news + written[0].news
 
         news: list[StoredAlert] | None = []
-        if writes or sorted_ or conclusion or unpacked or followed != self._followed_in_store:
+        if (
+            writes
+            or sorted_
+            or conclusion
+            or unpacked
+            or records
+            or followed != self._followed_in_store
+        ):
             news = await self._commit(write, writes.alerts, now_ns)
         if news is None:
             return

@@ -13,6 +13,7 @@ from vitalward.signals.frames import Waveform
 
 Role = Literal["sensor", "daemon"]
 Method = Literal["heartbeat", "pska", "pska-model", "secret", "renewal"]
+BY_BODY: tuple[Method, ...] = "heartbeat", "pska", "pska-model"
 Cause = Literal[
     "no_answer",
     "mismatch",

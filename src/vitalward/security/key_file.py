@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -16,6 +16,8 @@ from vitalward.security.keys import KEY_BYTES, derive, fields
 _VERSION = b"\x01"
 _NONCE_BYTES = 12
 _MAX_FILE_BYTES = 4_096
+
+Shape = TypeVar("Shape")
 
 
 class _Stored(msgspec.Struct):
@@ -48,6 +50,23 @@ def write_whole(path: Path, content: bytes, *, mode: int = 0o600, replace: bool 
             raise InputError(f"{path}: cannot be written ({error.strerror})") from None
 
 
+def read_private(path: Path, shape: type[Shape], mend: str) -> Shape:
+    """A key file, which only its owner may have access to."""
+    try:
+        with path.open("rb") as file:
+            mode, text = os.fstat(file.fileno()).st_mode, file.read(_MAX_FILE_BYTES)
+        stored = msgspec.json.decode(text.decode("utf-8-sig"), type=shape)
+    except OSError as error:
+        raise InputError(
+            f"{path}: the key file cannot be read ({error.strerror}): {mend}"
+        ) from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise InputError(f"{path}: not a key file of version 1 in UTF-8: {mend}") from None
+    if mode & 0o077:
+        raise InputError(f"{path}: others have access to the key file: run chmod 600 on it")
+    return stored
+
+
 class KeyFile:
     """Encrypts stored secrets, and gives the audit chain its keys."""
 
@@ -61,22 +80,8 @@ class KeyFile:
         if create and not path.exists():
             fresh = _Stored(1, secrets.token_bytes(KEY_BYTES))
             write_whole(path, msgspec.json.encode(fresh) + b"\n", replace=False)
-        try:
-            with path.open("rb") as file:
-                mode, text = os.fstat(file.fileno()).st_mode, file.read(_MAX_FILE_BYTES)
-            stored = msgspec.json.decode(text.decode("utf-8-sig"), type=_Stored)
-        except OSError as error:
-            raise InputError(
-                f"{path}: the key file cannot be read ({error.strerror}): "
-                "check the path and its owner, or restore it from a backup"
-            ) from None
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise InputError(
-                f"{path}: not a key file of version 1 in UTF-8: restore it from a backup"
-            ) from None
-        if mode & 0o077:
-            raise InputError(f"{path}: others have access to the key file: run chmod 600 on it")
-        return cls(stored.key)
+        mend = "check the path and its owner, or restore it from a backup"
+        return cls(read_private(path, _Stored, mend).key)
 
     def derive(self, purpose: str) -> bytes:
         return derive(self._key, "vitalward 1 key file", purpose)

@@ -1,5 +1,6 @@
 """A device's key, and the derivations that every part of this package shares."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives import hashes, hmac
@@ -28,6 +29,15 @@ def mac(key: bytes, *parts: bytes | str) -> bytes:
 def derive(secret: bytes, *purpose: bytes | str) -> bytes:
     """A key for one purpose, which tells nothing of the secret or of any other purpose's key."""
     return HKDF(hashes.SHA256(), KEY_BYTES, None, fields(*purpose)).derive(secret)
+
+
+def shows_heartbeat(signal: str) -> bool:
+    return signal.partition("_")[0] == "ecg" or signal in ("ppg", "abp")
+
+
+def heartbeat_signal(signals: Iterable[str]) -> str | None:
+    """The one that a device pairs by: its first ECG lead, else its PPG, else its pressure."""
+    return min(filter(shows_heartbeat, signals), key=lambda s: (s == "abp", s), default=None)
 
 
 @dataclass(frozen=True)

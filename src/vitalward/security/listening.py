@@ -7,6 +7,7 @@ from vitalward.errors import InputError
 from vitalward.models.beats import BeatDetector
 from vitalward.models.pulses import PulseDetector
 from vitalward.models.rhythm import MAX_DELAY_NS
+from vitalward.security.keys import shows_heartbeat
 from vitalward.signals.frames import Waveform
 from vitalward.signals.joining import Joiner
 from vitalward.signals.times import NEVER
@@ -19,7 +20,7 @@ class BeatListener:
 
     def __init__(self, signal: str) -> None:
         is_ecg = signal.partition("_")[0] == "ecg"
-        if not is_ecg and signal not in ("ppg", "abp"):
+        if not shows_heartbeat(signal):
             raise InputError(f"{signal!r} shows no heartbeat: use an ECG lead, ppg or abp")
         self.times_ns: NDArray[np.int64] = np.empty(0, np.int64)
         self.until_ns = NEVER

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from vitalward.errors import InputError
 from vitalward.security.counters import COUNTER_BYTES, MARK_BYTES, ReplayRecord
-from vitalward.security.keys import KEY_ID_BYTES, DeviceKey
+from vitalward.security.keys import KEY_ID_BYTES, DeviceKey, Grant
 from vitalward.signals.wire import IN_TOPICS, MAX_PAYLOAD_BYTES, Refusal
 
 VERSION = 1
@@ -32,7 +32,7 @@ EXPLANATIONS: dict[Cause, str] = {
     "device": "sent by another device than the one that holds its key",
     "forged": "altered on the way, or not made with the key that it names",
     "reused": "its counter was used before: an old frame replayed, or a faulty or copied sensor",
-    "unsealed": "not sealed, although this signal has a key",
+    "unsealed": "not sealed, although this signal has a key: pair its sender, or `key forget`",
 }
 
 
@@ -44,11 +44,10 @@ class SealRefusal(Refusal):
         self.cause = cause
 
 
-def _routes(key: DeviceKey) -> Iterator[tuple[str, str, bytes]]:
+def _routes(key_id: bytes, grant: Grant) -> Iterator[tuple[str, str, bytes]]:
     """Each plain topic that a key covers, with its sealed topic and its frames' prefix."""
-    key_id = key.id
-    for signal in key.grant.signals:
-        base = f"{IN_TOPICS}{key.grant.patient}/{signal}/"
+    for signal in grant.signals:
+        base = f"{IN_TOPICS}{grant.patient}/{signal}/"
         for encoding, number in ENCODINGS.items():
             yield base + encoding, base + "sealed", bytes([VERSION, number]) + key_id
 
@@ -62,7 +61,8 @@ class Sealer:
 
     def __init__(self, key: DeviceKey) -> None:
         self._cipher = AESGCM(key.frame_key)
-        self._routes = {plain: (sealed, prefix) for plain, sealed, prefix in _routes(key)}
+        routes = _routes(key.id, key.grant)
+        self._routes = {plain: (sealed, prefix) for plain, sealed, prefix in routes}
         self._counter = secrets.randbits(8 * COUNTER_BYTES - 1)  # a clear top bit: it cannot wrap
 
     def seal(self, topic: str, payload: bytes) -> tuple[str, bytes]:
@@ -85,7 +85,7 @@ class Opener:
     """The daemon's end, for all keys. Input that is not authentic leaves nothing behind."""
 
     def __init__(self) -> None:
-        self._keys: dict[bytes, tuple[DeviceKey, ReplayRecord]] = {}
+        self._keys: dict[bytes, tuple[Grant, ReplayRecord]] = {}
         self._revoked: set[bytes] = set()
         self._routes: dict[tuple[str, bytes], _Route] = {}
         self._keyed_topics: Counter[str] = Counter()
@@ -95,30 +95,39 @@ class Opener:
 
         A device may have several keys, as during a rotation. Adding a key again changes nothing.
         """
-        if key.id in self._keys:
+        if (key_id := key.id) in self._keys:
             return
         record, decrypt = ReplayRecord(saved), AESGCM(key.frame_key).decrypt
-        self._keys[key.id] = key, record
-        for plain, sealed, prefix in _routes(key):
+        self._close(key_id, key.grant, record)
+        for plain, sealed, prefix in _routes(key_id, key.grant):
             bound = prefix + sealed.encode()
             self._routes[sealed, prefix] = decrypt, bound, plain, key.grant.device, record
-            self._keyed_topics[plain] += 1
 
-    def revoke(self, key_id: bytes) -> None:
-        """Refuse this key's frames. Its signals stay closed to unsealed ones."""
+    def revoke(self, key_id: bytes, grant: Grant | None = None) -> None:
+        """Refuse this key's frames. Its signals stay closed to unsealed ones.
+
+        A key that was never added needs its `grant`, and no secret.
+        """
+        if grant and key_id not in self._keys:
+            self._close(key_id, grant, ReplayRecord())
         self._revoked.add(key_id)
-        for _, sealed, prefix in _routes(self._keys[key_id][0]):
+        for _, sealed, prefix in _routes(key_id, self._keys[key_id][0]):
             self._routes.pop((sealed, prefix), None)
 
     def remove(self, key_id: bytes) -> None:
-        """Forget a key. A signal with no key left takes unsealed frames again."""
+        """Forget a key, if it is held. A signal with no key left takes unsealed frames again."""
+        if key_id not in self._keys:
+            return
         self.revoke(key_id)
         self._revoked.remove(key_id)
-        key, _ = self._keys.pop(key_id)
-        for plain, _, _ in _routes(key):
+        for plain, _, _ in _routes(key_id, self._keys.pop(key_id)[0]):
             self._keyed_topics[plain] -= 1
             if not self._keyed_topics[plain]:
                 del self._keyed_topics[plain]
+
+    def holder(self, payload: bytes) -> str:
+        """The device whose key sealed a payload that has just been opened."""
+        return self._keys[payload[2:_PREFIX_BYTES]][0].device
 
     def is_keyed(self, patient: str, signal: str) -> bool:
         """Whether only sealed frames may be taken for this signal, by whatever way they come."""
@@ -162,6 +171,10 @@ class Opener:
         if record.is_recent(mark):
             return None
         raise SealRefusal("reused")
+
+    def _close(self, key_id: bytes, grant: Grant, record: ReplayRecord) -> None:
+        self._keys[key_id] = grant, record
+        self._keyed_topics.update(plain for plain, _, _ in _routes(key_id, grant))
 
     def _diagnose(self, payload: bytes) -> Cause:
         if (

@@ -3,7 +3,7 @@
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from vitalward.errors import InputError
 
@@ -12,13 +12,18 @@ _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 @dataclass(frozen=True)
 class Address:
-    """Its text, from `str` or `repr`, never holds the credentials."""
+    """Its text, from `str` or `repr`, never holds the credentials.
+
+    A sensor keeps its key in `key_file`. With `pair`, a method or a code, it first gets a new one.
+    """
 
     host: str
     port: int
     username: str | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = field(default=None, repr=False)
+    key_file: Path | None = None
+    pair: str | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -26,7 +31,10 @@ class Address:
 
 
 def parse_url(url: str, ca_file: Path | None = None) -> Address:
-    """With mqtts, the server's certificate is checked against `ca_file`, else the system's."""
+    """With mqtts, the server's certificate is checked against `ca_file`, else the system's.
+
+    A sensor's URL may end in `?key=FILE` or `?key=FILE&pair=METHOD_OR_CODE`.
+    """
     # The URL is never quoted: in a malformed one there is no telling which part is the password.
     malformed = InputError(
         "the MQTT address must look like mqtt://USER:PASSWORD@HOST:PORT, or mqtts:// for TLS; "
@@ -38,7 +46,11 @@ def parse_url(url: str, ca_file: Path | None = None) -> Address:
         (parts.hostname or "").encode("idna")
     except ValueError:
         raise malformed from None
-    rest = parts.path.strip("/") or parts.query or parts.fragment
+    options = dict(parse_qsl(parts.query.replace("+", "%2B")))
+    is_query_known = set(options) in ({"key"}, {"key", "pair"}) and parts.username is not None
+    if set(options) == {"pair"}:
+        raise InputError("pairing needs a file to keep the key in: add &key=FILE to the address")
+    rest = parts.path.strip("/") or (parts.query and not is_query_known) or parts.fragment
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or port == 0 or rest:
         raise malformed
     if ca_file and parts.scheme == "mqtt":
@@ -53,4 +65,6 @@ def parse_url(url: str, ca_file: Path | None = None) -> Address:
         parts.username and unquote(parts.username),
         parts.password and unquote(parts.password),
         tls,
+        Path(options["key"]).expanduser() if options else None,
+        options.get("pair"),
     )

@@ -17,10 +17,11 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from vitalward.errors import InputError
-from vitalward.security.keys import DeviceKey
-from vitalward.security.sealing import Sealer
+from vitalward.security.keys import DeviceKey, Grant
 from vitalward.sensor.address import Address
+from vitalward.sensor.pairing import Keyholder
 from vitalward.signals import wire
+from vitalward.signals.catalogue import PATIENT_ID
 from vitalward.signals.frames import Frame
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,10 @@ class Notice(msgspec.Struct):
     detail: str = ""
     model: str = ""
     signal: str = ""
+    device: str = ""
+    method: str = ""
+    signals: str = ""
+    message: str = ""
 
 
 def _log_notice(notice: Notice) -> None:
@@ -60,6 +65,9 @@ class Sensor:
     It reconnects by itself and sends again, in order, what was not acknowledged. Leaving the block
     waits for the acknowledgements, for as long as one comes every `patience_s`. Every failure is an
     InputError. Refusals go to `on_notice`, and are counted in `refused`, with `last_refusal`.
+
+    With a `key`, or one in the address's `key_file`, every frame is sealed. While the address's
+    `pair` is being tried, frames are kept back, since the heartbeat in them is the secret.
     """
 
     def __init__(
@@ -75,7 +83,8 @@ class Sensor:
         self.refused = 0
         self.last_refusal: Notice | None = None
         self._address = address
-        self._sealer = key and Sealer(key)
+        self.keys = Keyholder(key, address.key_file, address.pair)
+        self._held: deque[tuple[str, bytes]] = deque()  # not sealed yet
         self._encoding: wire.Encoding = encoding
         self._on_notice = on_notice
         self._patience_s = patience_s
@@ -84,13 +93,16 @@ class Sensor:
         self._unsent: deque[tuple[str, bytes]] = deque()
         self._in_flight: dict[int, tuple[str, bytes]] = {}
         self._kept_bytes = 0
-        self._patients: set[str] = set()
+        self._patients = {self.keys.key.grant.patient} if self.keys.key else set()
         self._has_logged_in = False
         self._failure: InputError | None = None
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._stay_connected(), name="sensor")
+        self._tasks = [
+            asyncio.create_task(self._stay_connected(), name="sensor"),
+            asyncio.create_task(self._stay_keyed(), name="sensor's key"),
+        ]
         try:
             await self._until(lambda: self._has_logged_in, self._patience_s)
         except BaseException as error:
@@ -109,16 +121,17 @@ class Sensor:
 
     @property
     def unacknowledged(self) -> int:
-        return len(self._unsent) + len(self._in_flight)
+        return len(self._held) + len(self._unsent) + len(self._in_flight)
 
     async def publish(self, frame: Frame) -> None:
         """Queue a frame of any length. This waits only while there is no room to keep it."""
+        self.keys.hear(frame)
         for piece in wire.split(frame):
             await self._queue(*wire.encode(piece, self._encoding))
         self._write()
 
     async def send(self, topic: str, payload: bytes) -> None:
-        """Queue a payload that is already encoded, such as a codec's packet, for its plain topic."""
+        """Queue an encoded payload, such as a codec's packet, for its plain topic."""
         await self._queue(topic, payload)
         self._write()
 
@@ -128,11 +141,32 @@ class Sensor:
             self._patients.add(patient)
             self._listen(patient)
         await self._until(self._has_room, None)
-        if self._sealer:
-            topic, payload = self._sealer.seal(topic, payload)
+        if self.keys.is_pairing:
+            self._held.append((topic, payload))
+            self._kept_bytes += len(payload)
+        else:
+            self._keep(*self._sealed(topic, payload))
+
+    def _sealed(self, topic: str, payload: bytes) -> tuple[str, bytes]:
+        return self.keys.sealer.seal(topic, payload) if self.keys.sealer else (topic, payload)
+
+    def _keep(self, topic: str, payload: bytes) -> None:
         self._unsent.append((topic, payload))
         self._kept_bytes += len(payload)
         self._send()
+
+    async def _stay_keyed(self) -> None:
+        try:
+            if self.keys.is_pairing:
+                await self.keys.pair(self._keep)
+            while self._held:
+                self._kept_bytes -= len(self._held[0][1])
+                self._keep(*self._sealed(*self._held.popleft()))
+        except InputError as error:
+            self._fail(str(error))
+            return
+        self._changed.set()
+        await self.keys.keep_renewing(self._keep)
 
     def _write(self) -> None:
         if self._client:
@@ -140,6 +174,7 @@ class Sensor:
 
     async def flush(self) -> None:
         """Wait until everything published so far is acknowledged."""
+        await self._until(lambda: not self.keys.is_pairing, None)
         try:
             await self._until(lambda: not self.unacknowledged, self._patience_s)
         except TimeoutError:
@@ -161,8 +196,9 @@ class Sensor:
             raise self._failure
 
     async def _stop(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
 
     async def _stay_connected(self) -> None:
         delay_s = _FIRST_RETRY_S
@@ -205,7 +241,7 @@ class Sensor:
         client.on_connect = lambda own, _u, _f, code, _p: hand(self._answered, own, code)
         client.on_publish = lambda _c, _u, packet_id, _r, _p: hand(self._release, packet_id)
         client.on_subscribe = lambda _c, _u, _m, codes, _p: hand(self._subscribed, codes[0])
-        client.on_message = lambda _c, _u, message: hand(self._hear, message.payload)
+        client.on_message = lambda _c, _u, message: hand(self._hear, message.topic, message.payload)
         client.on_disconnect = lambda *_: hand(ended.set)
         try:
             await asyncio.to_thread(client.connect, address.host, address.port, _KEEP_ALIVE_S)
@@ -266,12 +302,19 @@ class Sensor:
         self._changed.set()
         self._send()
 
-    def _hear(self, payload: bytes) -> None:
+    def _hear(self, topic: str, payload: bytes) -> None:
         try:
             notice = msgspec.json.decode(payload, type=Notice)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return
-        if notice.type == "refusal":
+        if notice.type == "invitation" and PATIENT_ID.fullmatch(notice.device):
+            grant = Grant(notice.device, topic.split("/")[2], tuple(notice.signals.split(",")))
+            self.keys.invite(notice.method, grant)
+        elif notice.type == "pairing":
+            self.keys.receive(notice.message)
+        elif notice.topic.endswith(f"/{wire.PAIRING}"):
+            return  # a last word that came after the window had closed
+        elif notice.type == "refusal":
             self.refused += 1
             self.last_refusal = notice
         self._on_notice(notice)

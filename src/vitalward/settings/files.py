@@ -21,7 +21,7 @@ from vitalward.settings.policy import Policy
 from vitalward.signals.catalogue import BUILT_IN, MEASURED, PATIENT_ID, Catalogue, Signal
 from vitalward.signals.times import SECOND, parse_duration
 
-_SIGNAL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+SIGNAL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 
 
 class Tls(Struct):
@@ -53,6 +53,7 @@ class Settings(Struct):
     broker: str | None = None
     broker_ca_file: Path | None = None
     broker_client_id: str = "vitalward"
+    key_file: Path | None = None
     tls: Tls | None = None
     tls_by_proxy: bool = False
     disk_reserve_mb: Annotated[int, Meta(ge=1)] = 256
@@ -147,7 +148,7 @@ def _signal(name: str, given: SignalSettings) -> Signal:
         if given.unit is not None or given.form is not None:
             raise InputError(f"{name} is built in; give it only stale_after and watched")
         signal = MEASURED[name]
-    elif name in BUILT_IN or not _SIGNAL_NAME.fullmatch(name):
+    elif name in BUILT_IN or not SIGNAL_NAME.fullmatch(name):
         raise InputError(f"{name[:40]!r} cannot name a signal; use a new name of a-z, 0-9 and _")
     elif given.unit is None or (given.stale_after is None and given.form != "event"):
         raise InputError(

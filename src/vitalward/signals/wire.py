@@ -20,6 +20,8 @@ from vitalward.signals.units import convert, unit_size
 IN_TOPICS = "vitalward/in/"
 OUT_TOPICS = "vitalward/out/"
 ALERT_TOPICS = "vitalward/alerts/"
+# A sensor pairs on IN_TOPICS + PATIENT/DEVICE/ and this.
+PAIRING = "pairing"
 
 MAX_TOPIC_LENGTH = 256
 MAX_PAYLOAD_BYTES = 256 * 1024

@@ -1,7 +1,8 @@
 """Where virtual patients' frames go: into recordings, or to a daemon in real time."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from vitalward.errors import InputError
@@ -55,22 +56,33 @@ def write_recordings(paths: Sequence[Path], chunks: Iterable[Sequence[Frame]]) -
 
 
 async def publish(
-    devices: Sequence[tuple[VirtualPatient, Address]], start_ns: int, end_ns: int
+    devices: Sequence[tuple[VirtualPatient, Address]],
+    start_ns: int,
+    end_ns: int,
+    shares: Sequence[Collection[str]] = (),
 ) -> None:
-    """Publish each patient on a connection of their own. The first refusal stops them all."""
+    """Publish each patient on a connection of their own. The first refusal stops them all.
 
-    async def wear(patient: VirtualPatient, address: Address) -> None:
+    `shares` gives the signals that each device sends, where several are on one body.
+    """
+
+    async def wear(
+        patient: VirtualPatient, address: Address, share: Collection[str] | None
+    ) -> None:
         def stop_if_refused(_: Frame | None = None) -> None:
             if refusal := sensor.last_refusal:
                 raise InputError(f"{address} refused a message: {refusal.detail}")
 
         try:
             async with Sensor(address, on_notice=lambda _: None) as sensor:
-                seconds = slices(patient, start_ns, end_ns, SECOND)
+                seconds = (
+                    [frame for frame in frames if share is None or frame.signal in share]
+                    for frames in slices(patient, start_ns, end_ns, SECOND)
+                )
                 await play(sensor, seconds, shift_to_now=False, on_sent=stop_if_refused)
             stop_if_refused()
         except InputError as error:
             hint = _ONE_LOGIN_EACH if "credentials" in str(error) else ""
             raise InputError(f"{patient.patient}: {error}{hint}") from None
 
-    await asyncio.gather(*(wear(*device) for device in devices))
+    await asyncio.gather(*(wear(*device, share) for device, share in zip_longest(devices, shares)))

@@ -10,12 +10,23 @@ import re
 import secrets
 from typing import Literal, NamedTuple, get_args
 
-from sqlalchemy import Column, Connection, LargeBinary, Table, Text, bindparam, select, update
+from sqlalchemy import (
+    Column,
+    Connection,
+    LargeBinary,
+    Table,
+    Text,
+    bindparam,
+    select,
+    union_all,
+    update,
+)
 
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import PATIENT_ID
-from vitalward.store import schema
+from vitalward.store import events, pairings, schema
 from vitalward.store.database import append, upsert
+from vitalward.store.handling.actions import DAEMON
 
 Role = Literal["viewer", "clinician", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -66,7 +77,9 @@ def api_secret_header(secret: str) -> str:
     return hashlib.sha1(secret.encode()).hexdigest()
 
 
-def add_device(connection: Connection, patient: str, label: str, now_ns: int) -> tuple[Device, str]:
+def add_device(
+    connection: Connection, patient: str, label: str, now_ns: int, *, by: str = DAEMON
+) -> tuple[Device, str]:
     """A new device and its password. Its username does not name the patient."""
     if not PATIENT_ID.fullmatch(patient):
         raise InputError(
@@ -79,10 +92,13 @@ def add_device(connection: Connection, patient: str, label: str, now_ns: int) ->
     append(
         connection, uploader_secrets, [{"secret_hash": header_hash, "username": device.username}]
     )
+    events.note(connection, by, "device added", patient, now_ns, device=device.username)
     return device, password
 
 
-def add_user(connection: Connection, name: str, role: Role, now_ns: int) -> tuple[User, str]:
+def add_user(
+    connection: Connection, name: str, role: Role, now_ns: int, *, by: str = DAEMON
+) -> tuple[User, str]:
     """A new user and their token. A revoked user's name can be given a new one."""
     if not _USER_NAME.fullmatch(name):
         raise InputError(f"{name[:80]!r} is not a user name: use up to 64 letters, digits and .@-_")
@@ -90,6 +106,7 @@ def add_user(connection: Connection, name: str, role: Role, now_ns: int) -> tupl
         raise InputError(f"user {name} exists: choose another name, or `user revoke` it first")
     user, token = User(name, role, now_ns), new_secret()
     upsert(connection, schema.users, [user._asdict() | {"secret_hash": hash_secret(token)}])
+    events.note(connection, by, "user added", "", now_ns, name=name, role=role)
     return user, token
 
 
@@ -127,12 +144,29 @@ def users(connection: Connection) -> list[User]:
     return [User(*row) for row in connection.execute(query)]
 
 
-def revoke_device(connection: Connection, username: str, now_ns: int) -> None:
+def live_hashes(connection: Connection) -> set[bytes]:
+    """The hash of every password and token that logs in."""
+    live = schema.devices.c.revoked_ns.is_(None)
+    own = uploader_secrets.c.username == schema.devices.c.username
+    query = union_all(
+        select(schema.devices.c.secret_hash).where(live),
+        select(uploader_secrets.c.secret_hash).where(own, live),
+        select(schema.users.c.secret_hash).where(schema.users.c.revoked_ns.is_(None)),
+    )
+    return set(connection.scalars(query))
+
+
+def revoke_device(connection: Connection, username: str, now_ns: int, *, by: str = DAEMON) -> None:
+    """Its keys go with it."""
     _revoke(connection, schema.devices, "device", username, now_ns)
+    patient = connection.execute(_DEVICE, {"username": username}).one().patient
+    events.note(connection, by, "device revoked", patient, now_ns, device=username)
+    pairings.shut_out(connection, by, username, now_ns)
 
 
-def revoke_user(connection: Connection, name: str, now_ns: int) -> None:
+def revoke_user(connection: Connection, name: str, now_ns: int, *, by: str = DAEMON) -> None:
     _revoke(connection, schema.users, "user", name, now_ns)
+    events.note(connection, by, "user revoked", "", now_ns, name=name)
 
 
 def _revoke(connection: Connection, table: Table, what: str, name: str, now_ns: int) -> None:

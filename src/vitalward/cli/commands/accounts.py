@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from vitalward.cli.acting import operator
 from vitalward.cli.options import DEFAULT_DATA_DIR, DataDir, TableOrJson
+from vitalward.cli.pairing import pair
 from vitalward.cli.tables import print_table
 
 app = typer.Typer()
@@ -29,7 +31,9 @@ def add_device(
     from vitalward.store.database import Database
 
     with Database(data_dir, create=True) as database, database.write() as connection:
-        added, password = accounts.add_device(connection, patient, label, time.time_ns())
+        added, password = accounts.add_device(
+            connection, patient, label, time.time_ns(), by=operator()
+        )
     shown = {
         "username": added.username,
         "password": password,
@@ -52,14 +56,31 @@ def list_devices(data_dir: DataDir = DEFAULT_DATA_DIR, output: TableOrJson = "ta
         _show_accounts("devices", accounts.devices(connection), output)
 
 
+@device.command("pair")
+def pair_device(
+    username: Annotated[str, typer.Argument(help="The device, from `device add`.")],
+    signals: Annotated[
+        str, typer.Option(metavar="NAME,...", help="All that it sends. They must then be sealed.")
+    ],
+    method: Annotated[
+        Literal["heartbeat", "secret", "pska", "pska-model"] | None,
+        typer.Option(help="[default: heartbeat if another device's is sealed, else secret]"),
+    ] = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    output: TableOrJson = "table",
+) -> None:
+    """Give a device a key, through the running daemon. Exits 1 if it does not pair."""
+    pair(data_dir, username, method, signals.replace(",", " ").split(), output)
+
+
 @device.command("revoke")
 def revoke_device(username: str, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
-    """Revoke a device and close its connections."""
+    """Revoke a device and its keys, and close its connections."""
     from vitalward.store import accounts
     from vitalward.store.database import Database
 
     with Database(data_dir) as database, database.write() as connection:
-        accounts.revoke_device(connection, username, time.time_ns())
+        accounts.revoke_device(connection, username, time.time_ns(), by=operator())
     typer.echo(f"revoked {username}", err=True)
 
 
@@ -75,7 +96,7 @@ def add_user(
     from vitalward.store.database import Database
 
     with Database(data_dir, create=True) as database, database.write() as connection:
-        _, token = accounts.add_user(connection, name, role, time.time_ns())
+        _, token = accounts.add_user(connection, name, role, time.time_ns(), by=operator())
     _show_secret({"name": name, "role": role, "token": token}, output)
 
 
@@ -96,7 +117,7 @@ def revoke_user(name: str, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     from vitalward.store.database import Database
 
     with Database(data_dir) as database, database.write() as connection:
-        accounts.revoke_user(connection, name, time.time_ns())
+        accounts.revoke_user(connection, name, time.time_ns(), by=operator())
     typer.echo(f"revoked {name}", err=True)
 
 

@@ -30,7 +30,8 @@ def simulate(
         typer.Option(
             metavar="URL",
             help="Publish in real time to mqtt[s]://USER:PASSWORD@HOST:PORT. A device's login is "
-            "for one patient, so repeat this with --patient for each.",
+            "for one patient, so repeat this with --patient for each. End it with ?key=FILE to "
+            "seal the frames, and &pair=METHOD_OR_CODE to get that key first.",
         ),
     ] = None,
     patient: Annotated[
@@ -61,8 +62,12 @@ def simulate(
         typer.Option(metavar=_TIMING, help="Forge a signal, such as ecg-replay@150s+60s."),
     ] = None,
     signals: Annotated[
-        str | None,
-        typer.Option(metavar="NAME,...", help="What is worn.  [default: all but abp]"),
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,...",
+            help="What is worn. One for each --to puts those devices on one patient.  "
+            "[default: all but abp]",
+        ),
     ] = None,
     glucose_interval: Annotated[str, typer.Option(metavar="TIME")] = "1min",
     history: Annotated[
@@ -82,11 +87,16 @@ def simulate(
         raise InputError("give either --out DIR, to write recordings, or --to URL, to publish")
     from vitalward.simulator.scenario import Scenario
 
-    names = _names(patient or [], patients, len(to or ()))
+    shares = (
+        [one.replace(",", " ").split() for one in signals or ()] if len(signals or ()) > 1 else []
+    )
+    names = _names(patient or [], patients, 1 if shares else len(to or ()))
+    if shares and (len(names), len(to or ())) != (1, len(shares)):
+        raise InputError("several --signals are the devices of one patient: give a --to for each")
     scenario = Scenario.parse(
         events=event or (),
         attack=attack,
-        signals=signals,
+        signals=",".join(signals) if signals else None,
         glucose_interval=glucose_interval,
         history=history,
         duration=duration,
@@ -98,7 +108,7 @@ def simulate(
         except OSError as error:
             raise InputError(f"{error.filename or out}: {error.strerror}") from None
     else:
-        _publish(scenario, seeds, to or [], ca_file)
+        _publish(scenario, seeds, to or [], ca_file, shares)
 
 
 def _names(names: list[str], count: int | None, urls: int) -> list[str]:
@@ -141,7 +151,11 @@ def _write(scenario: "Scenario", seeds: dict[str, int], folder: Path) -> None:
 
 
 def _publish(
-    scenario: "Scenario", seeds: dict[str, int], urls: list[str], ca_file: Path | None
+    scenario: "Scenario",
+    seeds: dict[str, int],
+    urls: list[str],
+    ca_file: Path | None,
+    shares: list[list[str]],
 ) -> None:
     import asyncio
     from contextlib import suppress
@@ -150,10 +164,11 @@ def _publish(
     from vitalward.signals.times import FOREVER, SECOND, format_time
     from vitalward.simulator.outlets import publish
 
-    addresses = [parse_url(url, ca_file) for url in urls] * (len(seeds) // len(urls))
+    addresses = [parse_url(url, ca_file) for url in urls] * max(len(seeds) // len(urls), 1)
     start_ns = time.time_ns() // SECOND * SECOND
     end_ns = start_ns + scenario.duration_ns if scenario.duration_ns else FOREVER
-    patients = [scenario.patient(name, seed, start_ns) for name, seed in seeds.items()]
+    worn = list(seeds.items()) * (len(shares) or 1)
+    patients = [scenario.patient(name, seed, start_ns) for name, seed in worn]
     typer.echo(f"publishing to {addresses[0]} from {format_time(start_ns)}", err=True)
     with suppress(KeyboardInterrupt):
-        asyncio.run(publish(list(zip(patients, addresses, strict=True)), start_ns, end_ns))
+        asyncio.run(publish(list(zip(patients, addresses, strict=True)), start_ns, end_ns, shares))

@@ -69,6 +69,10 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
         self._endpoint.arrive(self)
 
+    @property
+    def address(self) -> str:
+        return str((self._transport.get_extra_info("peername") or ("",))[0])
+
     def connection_lost(self, error: Exception | None) -> None:
         self.close()
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Self
 
+from vitalward.daemon.keys.logins import Logins
 from vitalward.daemon.mqtt.connection import Connection, Identity
 from vitalward.daemon.mqtt.inbox import Inbox
 from vitalward.daemon.mqtt.packets import Answer, Connect
@@ -55,13 +56,14 @@ class Endpoint:
         count_refusal: CountRefusal,
         active_alerts: Callable[[], Iterable[tuple[str, bytes]]] = tuple,
         tls: ssl.SSLContext | None = None,
+        logins: Logins | None = None,
     ) -> None:
         self.host, self.port, self.tls = host, port, tls
         self.count = count_refusal
         self.active_alerts = active_alerts
         self.inbox = Inbox()
         self.held: set[Connection] = set()  # not read until the inbox has room
-        self._authenticate = authenticate
+        self._authenticate, self._logins = authenticate, logins
         self._strangers: dict[Connection, None] = {}  # not logged in yet, oldest first
         self._max_strangers = MAX_STRANGERS
         self._sessions: dict[Identity, list[Connection]] = {}
@@ -158,9 +160,14 @@ class Endpoint:
 
     def admit(self, connection: Connection, connect: Connect) -> Answer:
         """Nothing touches a session before its owner's credentials are checked."""
+        if self._logins and not self._logins.may_try(connection.address, connect.password):
+            self.count("login")
+            return Answer.UNAVAILABLE
         identity = self._authenticate(connect.username, connect.password)
         if identity is None:
             self.count("login")
+            if self._logins:
+                self._logins.failed(connection.address)
             return Answer.BAD_CREDENTIALS
         if identity.patient and self.inbox.is_full(identity.name, _LOGIN_SLACK):
             return Answer.UNAVAILABLE

@@ -1,0 +1,59 @@
+"""Alerts for frames that a key refuses. Each stream has at most one episode of each kind."""
+
+from collections.abc import Iterable
+
+from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.security.sealing import EXPLANATIONS, Cause
+from vitalward.signals.times import MINUTE, SECOND
+
+# Longer than two readings of a CGM, so that a sender who keeps on has one alert.
+QUIET_NS = 15 * MINUTE
+
+_UNSEALED, _REFUSED = "UnsealedFrames", "SealedFramesRefused"
+
+
+class Refusals:
+    def __init__(self, active: Iterable[Alert], now_ns: int) -> None:
+        self._open = {
+            (alert.patient, alert.signals[0], alert.rule): (alert, now_ns)
+            for alert in active
+            if alert.rule in (_UNSEALED, _REFUSED)
+        }
+        self._raised: list[Alert] = []
+        self._look_ns = 0
+
+    def note(self, patient: str, signal: str, cause: Cause, now_ns: int) -> None:
+        rule = _UNSEALED if cause == "unsealed" else _REFUSED
+        if known := self._open.get((patient, signal, rule)):
+            alert = known[0]
+        else:
+            alert = Alert(
+                id=alert_id(patient, rule, now_ns, signal),
+                patient=patient,
+                rule=rule,
+                kind="integrity",
+                priority="medium",
+                signals=(signal,),
+                onset_ns=now_ns,
+                raised_ns=now_ns,
+                resolved_ns=None,
+                summary=f"Some {signal} data is refused and not monitored: {EXPLANATIONS[cause]}",
+                evidence={"cause": cause},
+            )
+            self._raised.append(alert)
+        self._open[patient, signal, rule] = alert, now_ns
+
+    def take(self, now_ns: int) -> list[Alert]:
+        """The alerts that began or ended since the last call."""
+        changes, self._raised = self._raised, []
+        if self._open and abs(now_ns - self._look_ns) >= SECOND:
+            self._look_ns = now_ns
+            quiet = [key for key, (_, at_ns) in self._open.items() if now_ns - at_ns >= QUIET_NS]
+            changes += [self._open.pop(key)[0].resolved_at(now_ns) for key in quiet]
+        return changes
+
+    def forget(self, ended: Iterable[Alert]) -> None:
+        """These were ended by hand, so the next refusal is news."""
+        for alert in ended:
+            if alert.signals:
+                self._open.pop((alert.patient, alert.signals[0], alert.rule), None)

@@ -1,0 +1,206 @@
+"""The audit chain in the store: over `actions`, and over the `events` that wait for it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    LargeBinary,
+    Table,
+    Text,
+    cast,
+    delete,
+    func,
+    literal_column,
+    select,
+)
+
+from vitalward.errors import InputError
+from vitalward.security.audit import (
+    AuditChain,
+    Checkpoint,
+    Entry,
+    Fault,
+    Verification,
+    read_checkpoint,
+)
+from vitalward.store import schema
+from vitalward.store.database import append
+from vitalward.store.events import ALERT, ALERT_REMOVED, alert_as_json, events
+from vitalward.store.handling import actions
+from vitalward.store.schema import _key, _required, _serial, metadata
+
+# `action` is the id of the action that an entry is for. It only says where to go on.
+entries = Table(
+    "audit",
+    metadata,
+    _key("number", BigInteger),
+    *(_required(name, LargeBinary) for name in ("digest", "link", "tag")),
+    Column("salt", LargeBinary),
+    Column("content", LargeBinary),
+    Column("action", BigInteger, index=True),
+)
+checkpoints = Table("audit_checkpoints", metadata, _serial(), _required("checkpoint", LargeBinary))
+
+Content = dict[str, Any]
+
+# An edit by hand can leave text where there were bytes, and must be a fault rather than a crash.
+_ENTRIES = select(entries.c.number, *(cast(c, LargeBinary) for c in entries.c[Entry._fields[1:]]))
+_LAST = _ENTRIES.order_by(entries.c.number.desc()).limit(1)
+_LAST_ACTION = select(func.coalesce(func.max(entries.c.action), 0))
+_WAITING = select(events).order_by(events.c.id)
+
+
+class Report(NamedTuple):
+    """`waiting` counts what the daemon has yet to chain, which nothing protects."""
+
+    chain: Verification
+    waiting: int
+
+
+def is_behind(connection: Connection) -> bool:
+    return bool(_due(connection, 1))
+
+
+def extend(connection: Connection, chain: AuditChain, now_ns: int, most: int = 100) -> int:
+    """Chain some of what waits, and sign the new end. Returns how many entries that made."""
+    due, last, rows = _due(connection, most), _last(connection), []
+    for _, content in due:
+        last = chain.append(last, json.dumps(content, separators=(",", ":")).encode())
+        rows.append(last._asdict() | {"action": content.get("action")})
+    if rows:
+        append(connection, entries, rows)
+        append(connection, checkpoints, [{"checkpoint": chain.checkpoint(last, now_ns).export()}])
+        connection.execute(delete(events).where(events.c.id <= max(id_ for id_, _ in due)))
+    return len(rows)
+
+
+def checkpoint(connection: Connection, chain: AuditChain, now_ns: int) -> Checkpoint:
+    return chain.checkpoint(_last(connection), now_ns)
+
+
+def latest(connection: Connection, most: int) -> list[tuple[int, Content]]:
+    """Numbers and contents, newest first, as they are stored. `verify` says if they are true."""
+    found = []
+    for row in connection.execute(_LAST.where(entries.c.content.is_not(None)).limit(most)):
+        try:
+            found.append((row.number, json.loads(row[-1])))
+        except ValueError:
+            raise InputError(f"entry {row.number} is damaged: run `audit verify`") from None
+    return found
+
+
+def start_again(connection: Connection) -> None:
+    """For a lost key file. The actions and the alerts are chained anew, as they stand now."""
+    for table in (entries, checkpoints):
+        connection.execute(delete(table))
+    who = {"who": actions.DAEMON, "what": ALERT}
+    rows = [
+        who | {"time_ns": alert["recorded_ns"], "patient": alert["patient"], "details": alert}
+        for alert in _stored_alerts(connection)
+    ]
+    append(connection, events, rows)
+
+
+def verify(
+    connection: Connection, chain: AuditChain, exported: Iterable[Checkpoint] = ()
+) -> Report:
+    """Check the chain, and then that the alerts and actions in the store are what it says."""
+    points, fault = list(exported), None
+    for id_, text in connection.execute(
+        select(checkpoints.c.id, cast(checkpoints.c.checkpoint, LargeBinary))
+    ):
+        try:
+            points.append(read_checkpoint(text, ""))
+        except InputError:
+            fault = Fault("checkpoint", 0, f"stored checkpoint {id_} was altered")
+    result = chain.verify(_entries(connection), points)
+    fault = result.fault or fault or _first_difference(connection)
+    unchained = actions.actions.c.id > _LAST_ACTION.scalar_subquery()
+    counts = select(func.count()).select_from(events), select(func.count()).where(unchained)
+    waiting = sum(connection.execute(count).scalar_one() for count in counts)
+    return Report(result._replace(fault=fault), waiting)
+
+
+def _last(connection: Connection) -> Entry | None:
+    row = connection.execute(_LAST).first()
+    return row and Entry(*row)
+
+
+def _entries(connection: Connection) -> Iterator[Entry]:
+    return (Entry(*row) for row in connection.execute(_ENTRIES.order_by(entries.c.number)))
+
+
+def _due(connection: Connection, most: int) -> list[tuple[int, Content]]:
+    """Each content, with its event's id or else 0. Both kinds keep their own order."""
+    new = actions.after(connection, connection.execute(_LAST_ACTION).scalar_one(), most)
+    noted = connection.execute(_WAITING.limit(most))
+    return [(row.id, _of_event(row)) for row in noted] + [(0, _of_action(one)) for one in new]
+
+
+def _of_action(action: actions.Action) -> Content:
+    id_, *fields = action
+    names = "time_ns", "who", "what", "patient", "details"
+    return {"action": id_, **dict(zip(names, fields, strict=True))}
+
+
+def _of_event(row: Any) -> Content:
+    content = {name: value for name, value in row._asdict().items() if name != "id"}
+    if row.what in (ALERT, ALERT_REMOVED):
+        content["details"] = _brief(row.details)
+    return content
+
+
+def _brief(alert: Mapping[str, Any]) -> Content:
+    """The evidence is large, so only its hash is kept."""
+    return {**alert, "evidence": hashlib.sha256(str(alert["evidence"]).encode()).hexdigest()}
+
+
+def _stored_alerts(connection: Connection) -> Iterator[Content]:
+    query: Any = select(literal_column(alert_as_json("alerts"))).select_from(schema.alerts)
+    return map(json.loads, connection.scalars(query))
+
+
+def _first_difference(connection: Connection) -> Fault | None:
+    """Of a chain that is sound in itself."""
+    faults, count, newest_action = [], 0, 0
+    said: dict[tuple[str, object], tuple[int, int]] = {}  # each row's last entry, and its hash
+
+    def hear(number: int, content: Content) -> None:
+        if "action" in content:
+            said["action", content["action"]] = number, hash(json.dumps(content))
+        elif content["what"] == ALERT:
+            said["alert", content["details"]["id"]] = number, hash(json.dumps(content["details"]))
+        elif content["what"] == ALERT_REMOVED:
+            said.pop(("alert", content["details"]["id"]), None)
+
+    def compare(kind: str, id_: object, stored: Content) -> None:
+        number, hashed = said.pop((kind, id_), (count + 1, None))
+        if hashed is None:
+            faults.append(Fault("missing", number, f"{kind} {id_!r:.40} has no entry in the chain"))
+        elif hashed != hash(json.dumps(stored)):
+            summary = f"{kind} {id_} was altered: it differs from entry {number}"
+            faults.append(Fault("altered", number, summary))
+
+    for count, *_, text in _entries(connection):
+        if isinstance(text, bytes):
+            hear(count, content := json.loads(text))
+            newest_action = content.get("action", newest_action)
+    for row in connection.execute(_WAITING):
+        hear(count + 1, _of_event(row))
+    for alert in _stored_alerts(connection):
+        compare("alert", alert["id"], _brief(alert))
+    chained = actions.actions.c.id <= max(newest_action, connection.scalar(_LAST_ACTION) or 0)
+    as_text = *actions.actions.c[actions.Action._fields[:-1]], cast(actions.actions.c.details, Text)
+    for *fields, details in connection.execute(select(*as_text).where(chained)):
+        with suppress(ValueError):
+            details = json.loads(details)
+        compare("action", fields[0], _of_action(actions.Action._make([*fields, details])))
+    for (kind, id_), (number, _) in said.items():
+        faults.append(Fault("missing", number, f"{kind} {id_} of entry {number} is missing"))
+    return min(faults, key=lambda fault: fault.number, default=None)
