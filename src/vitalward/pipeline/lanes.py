@@ -43,10 +43,14 @@ RHYTHM_SIGNALS = {
 
 @dataclass
 class Batch:
-    """What the lanes make of one batch of frames. `late` is the slots that had a late sample."""
+    """What the lanes make of one batch of frames. `late` is the slots that had a late sample.
+
+    `redrawn` says which segments of a waveform were reconstructed, if any were.
+    """
 
     readings: dict[str, Series] = field(default_factory=dict)
     waveforms: dict[str, Segments] = field(default_factory=dict)
+    redrawn: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     rhythms: dict[str, Rhythm] = field(default_factory=dict)
     derived: dict[str, Series] = field(default_factory=dict)
     alerts: list[Alert] = field(default_factory=list)
@@ -88,7 +92,11 @@ class Lane:
         into: Batch,
     ) -> None:
         if self._is_waveform:
-            segments, spans, late = self._joiner.join_waveforms(slots, cast(list[Waveform], frames))
+            waves = cast(list[Waveform], frames)
+            segments, spans, late = self._joiner.join_waveforms(slots, waves)
+            if lossy := {(slots[i], f.start_ns) for i, f in enumerate(waves) if f.codec}:
+                stamped = zip(spans.slots.tolist(), spans.starts_ns.tolist(), strict=True)
+                into.redrawn[self._name] = np.array([one in lossy for one in stamped], bool)
             if len(segments.slots):
                 self._derive(segments, into)
         else:

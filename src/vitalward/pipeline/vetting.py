@@ -37,7 +37,9 @@ class Vetters:
 
     def update(self, batch: Batch, now_ns: int) -> Vetting:
         waveforms = {s: batch.waveforms[s] for s in _READ_BY_HEART if s in batch.waveforms}
-        work = {"heart": lambda: self._heart.update(waveforms, batch.rhythms, now_ns)}
+        work = {
+            "heart": lambda: self._heart.update(waveforms, batch.rhythms, now_ns, batch.redrawn)
+        }
         if batch.readings:
             work["glucose"] = lambda: self._glucose.update(batch.readings)
         return self._run(work)

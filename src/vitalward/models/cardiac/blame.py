@@ -9,6 +9,7 @@ from vitalward.models.cardiac.layout import MANIPULATED, Finding
 from vitalward.models.cardiac.liveliness import pasted
 from vitalward.models.cardiac.shape import PROOF_BEATS
 from vitalward.models.cardiac.timing import LEADS, PAIRS
+from vitalward.signals.times import NEVER, SECOND
 
 _WITNESS_S = 4  # a pair that was in step this lately vouches for both its signals
 _PARTNER_S = 30  # a pair that was tested this lately is among the checks that run
@@ -18,6 +19,23 @@ _SUDDEN_S = 30
 _FAR = 0.035
 CLEAN = 0.8  # the share of time covered by clean beats in a signal without noise
 NEARLY = 0.99  # the suspicion of a signal that is doubted but not accused
+
+
+@kernel
+def is_judged(patient: Any, channel: int) -> bool:
+    """A reconstruction teaches nothing of the wearer, and needs no profile to be timed."""
+    return bool(patient["own"][channel]["enrolled"] or patient["tracks"][channel]["redrawn_s"])
+
+
+@kernel
+def last_witnessed(patient: Any, channel: int, partners: int) -> int:
+    """The last second in which another sensor, among `partners`, was in step with this signal."""
+    last = NEVER // SECOND
+    for p in range(len(PAIRS)):
+        a, b = PAIRS[p, 0], PAIRS[p, 1]
+        if p != LEADS and channel in (a, b) and partners >> (a + b - channel) & 1:
+            last = max(last, min(patient["pairs"][p]["agreed"], patient["pairs"][p]["tested"]))
+    return last
 
 
 @kernel
@@ -83,7 +101,9 @@ def breathing(patient: Any, second: int) -> bool:
     """Whether a clean pulse is swinging in height as much as usual, and none much less."""
     seen = False
     for channel in (PPG, ABP):
-        if patient["own"][channel]["enrolled"] and second - patient["tracks"][channel]["clean"] < 4:
+        track = patient["tracks"][channel]
+        measured = patient["own"][channel]["enrolled"] and not track["redrawn_s"]
+        if measured and second - track["clean"] < 4:
             if patient["lives"][channel]["stillness"] > 0.3:
                 return False
             seen = True
@@ -148,7 +168,7 @@ def weigh(patient: Any, channel: int, second: int) -> tuple[float, Finding, int,
         if channel not in (a, b) or second - pair["tested"] > _PARTNER_S:
             continue
         other = a + b - channel
-        if not patient["own"][other]["enrolled"]:
+        if not is_judged(patient, other):
             continue
         if bond["beats"] >= timing.LEARNED_BEATS:
             partners |= 1 << other

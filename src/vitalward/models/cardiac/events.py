@@ -43,12 +43,14 @@ EVENT = np.dtype(
         ("height", "f4"),  # a beat's root mean square slope, or a mark's range
         ("phase", "f4"),  # where the centre falls between two samples, from 0 to 1
         ("repeat", "f4"),  # set by `repeats.search`
+        ("redrawn", "i4"),  # 1 if it rests on a lossy codec's reconstruction
         ("wave", "f4", (POINTS,)),
     ]
 )
 
 _TOP_RATE_HZ = 260  # faster signals are averaged down to at most this
 _RING = 704  # 2.7 s: a second between marks, a beat's width and a detector's delay
+_RING_MARKS = 4  # a sample has left the ring after this many
 _WAITING = 8
 _PAUSE_NS = 4 * SECOND
 _FAINT_BACK_S = 1.35  # by when the detector has had its say
@@ -63,6 +65,7 @@ STATE = np.dtype(
         ("part", "i8"),  # samples in the unfinished cell
         ("waiting", "i8"),
         ("broken", "i8"),
+        ("redrawn", "i8"),  # the marks until no reconstructed sample is in the ring
         ("beat_ns", "i8"),  # the last that the detector found
         ("waiting_ns", "i8", (_WAITING, 2)),  # time and when known
         ("waiting_quality", "f4", (_WAITING,)),
@@ -188,8 +191,13 @@ def _wait(row: Any, beats: Beats, b: int, slot: int, until_ns: int) -> int:
 
 
 @kernel
-def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: Any) -> int:
-    """Fill `events`, which `room_for` made, in order of slot and second. Returns how many."""
+def measure(
+    rows: Any, segments: Segments, redrawn: Any, beats: Beats, channel: int, events: Any
+) -> int:
+    """Fill `events`, which `room_for` made, in order of slot and second. Returns how many.
+
+    `redrawn` says which segments were reconstructed.
+    """
     x, faint = np.empty(_RING), np.empty((_MOST_FAINT, 2))
     n = b = 0
     for s in range(len(segments.slots)):
@@ -207,6 +215,8 @@ def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: A
             mark_ns = row["second"] * SECOND + _SLACK_NS
             stop = max(done, math.floor((mark_ns - start_ns) / step_ns) + 1)
             _push(row, samples[done:stop], factor)
+            if redrawn[s] and done < len(samples):
+                row["redrawn"] = _RING_MARKS
             if stop > len(samples):
                 break
             done = stop
@@ -239,6 +249,8 @@ def measure(rows: Any, segments: Segments, beats: Beats, channel: int, events: A
             n += 1
             for e in range(first, n):
                 events[e]["slot"], events[e]["second"] = slot, row["second"]
+                events[e]["redrawn"] = row["redrawn"] > 0
+            row["redrawn"] = max(0, row["redrawn"] - 1)
             row["waiting"], row["broken"], row["low"], row["high"] = kept, 0, np.inf, -np.inf
             row["second"] += 1
         if s + 1 == len(segments.slots) or segments.slots[s + 1] != slot:

@@ -12,6 +12,7 @@ from vitalward.models.cardiac.layout import (
     CLEAR,
     MANIPULATED,
     PAUSE_S,
+    REDRAWN,
     SETTLE_S,
     USABLE_S,
     Finding,
@@ -22,6 +23,8 @@ _UNUSABLE = 0.12  # of the time covered by clean beats
 _UNFAMILIAR = 0.05  # posture alone seldom moves a beat this far from the wearer's forms
 # Suspicion that keeps data back when it lasts, or when there is no more data to resolve it.
 _DOUBT, _LASTING_S = 0.4, 40
+# A reconstruction may go this long without a witness, and this long at the end of the data.
+_UNWITNESSED_S, _UNWITNESSED_AT_END_S = 20, 4
 # How much is held back before the first sign of a manipulation.
 _MARGIN_S, _WIDE_MARGIN_S = 10, 25
 # For how long a finding must seem out of date before it changes. Each change is a stored ruling.
@@ -39,11 +42,26 @@ def _rule(patient: Any, track: Any, finding: int, partners: int, since_ns: int) 
 
 
 @kernel
-def _objection(patient: Any, channel: int, second: int, unmatched: bool) -> tuple[Finding, int]:
+def _unwitnessed_since(patient: Any, channel: int, partners: int, second: int, grace_s: int) -> int:
+    """Since when a reconstruction has had nothing to vouch for it, or `second` if it has."""
+    redrawn_s = patient["tracks"][channel]["redrawn_s"]
+    witnessed = blame.last_witnessed(patient, channel, partners)
+    if not redrawn_s or second - witnessed <= grace_s:
+        return second
+    return int(max(witnessed - 2, second - redrawn_s))
+
+
+@kernel
+def _objection(
+    patient: Any, channel: int, second: int, partners: int, unmatched: bool
+) -> tuple[Finding, int]:
     """Why an enrolled signal that is not accused cannot be judged, and since which second."""
     track = patient["tracks"][channel]
     judged = track["finding"] == Finding.CONSISTENT.value
     since = track["clear"] - 2 if track["suspicion"] > _DOUBT else second
+    alone_since = _unwitnessed_since(patient, channel, partners, second, _UNWITNESSED_S)
+    if track["redrawn_s"]:  # whatever the objection, only witnessed time stays released
+        since = min(since, _unwitnessed_since(patient, channel, partners, second, 0))
     if track["marked"] < second:
         return Finding.ABSENT, min(since, track["marked"])
     if (
@@ -61,6 +79,8 @@ def _objection(patient: Any, channel: int, second: int, unmatched: bool) -> tupl
     lasting = second - track["clear"] > _LASTING_S or not judged
     if track["suspicion"] >= (_DOUBT if lasting else blame.NEARLY):
         return Finding.DOUBTFUL, track["clear"] - _WIDE_MARGIN_S
+    if alone_since < second:
+        return Finding.UNWITNESSED, since
     return Finding.CONSISTENT, second
 
 
@@ -69,7 +89,7 @@ def decide(patient: Any, channel: int, second: int) -> None:
     """Change a signal's finding if it is out of date. An objection is quick, its end slow."""
     track, now_ns = patient["tracks"][channel], second * SECOND
     held = track["finding"]
-    if not patient["own"][channel]["enrolled"]:
+    if not blame.is_judged(patient, channel):
         finding = track["setback"] if track["setback"] else Finding.ENROLLING.value
         if second - track["late"] <= AWAY_S:
             finding = Finding.ABSENT.value
@@ -78,6 +98,8 @@ def decide(patient: Any, channel: int, second: int) -> None:
         track["clear"] = second
         return
     suspicion, charge, partners, unmatched = blame.weigh(patient, channel, second)
+    if track["redrawn_s"]:
+        partners |= REDRAWN
     track["suspicion"] = suspicion
     foreign = blame.foreignness(patient, channel)
     if (suspicion < CLEAR and foreign < CLEAR) or not held:
@@ -97,7 +119,7 @@ def decide(patient: Any, channel: int, second: int) -> None:
         track["calm_s"] = track["calm_s"] + 1 if calm else 0
         if track["calm_s"] < (_ACQUIT_S if foreign < CLEAR else _ACQUIT_FOREIGN_S):
             return
-    objection, since = _objection(patient, channel, second, unmatched)
+    objection, since = _objection(patient, channel, second, partners, unmatched)
     finding = objection.value
     if finding == held and (partners == track["partners"] or finding >= CANNOT_JUDGE):
         track["calm_s"] = 0
@@ -107,6 +129,8 @@ def decide(patient: Any, channel: int, second: int) -> None:
         _rule(patient, track, Finding.ABSENT.value, partners, track["run_ns"])
     elif held < CANNOT_JUDGE <= finding:
         _rule(patient, track, finding, partners, since * SECOND)
+    elif finding == held and (partners ^ track["partners"]) & REDRAWN:
+        _rule(patient, track, finding, partners, now_ns - SECOND)
     else:
         track["calm_s"] += 1
         wait_s = _RECOVER_S if finding < CANNOT_JUDGE <= held else _REWORD_S
@@ -119,6 +143,11 @@ def close(patient: Any) -> None:
     """No more data is expected: hold back what is in doubt and settle the rest."""
     for channel in range(JUDGED):
         track = patient["tracks"][channel]
+        last, partners = track["marked"], track["partners"]
+        since = _unwitnessed_since(patient, channel, partners, last, _UNWITNESSED_AT_END_S)
+        if track["finding"] == Finding.CONSISTENT.value and since < last:
+            since = min(since, track["clear"] - _MARGIN_S) if track["suspicion"] > _DOUBT else since
+            _rule(patient, track, Finding.UNWITNESSED.value, partners, since * SECOND)
         if track["finding"] == Finding.CONSISTENT.value and track["suspicion"] > _DOUBT:
             since_ns = (track["clear"] - _MARGIN_S) * SECOND
             _rule(patient, track, Finding.DOUBTFUL.value, track["partners"], since_ns)

@@ -33,6 +33,9 @@ def _check(patient: Any, beat: Any, rhythm_changed: bool) -> float:
         weight = 0.0
     liveliness.observe(life, beat, rhythm_changed)
     track["repeat"] = beat["repeat"]
+    if beat["redrawn"]:  # Its shape and its noise are the codec's, so only its time says anything.
+        looks["foreign"] = max(0.0, looks["foreign"] - 1)
+        return 0.0 if beat["kind"] == FAINT else weight
     if not own["enrolled"]:
         if beat["kind"] == FAINT:
             return 0.0
@@ -101,7 +104,8 @@ def take(patient: Any, event: Any) -> bool:
     if second <= clock["second"]:
         track["late"] = clock["second"]
         return False
-    if away and not patient["own"][channel]["enrolled"]:
+    if away and not patient["own"][channel]["enrolled"] and not event["redrawn"]:
         track["enrol_s"] += WAIT_S
     track["marked"] = second
+    track["redrawn_s"] = track["redrawn_s"] + 1 if event["redrawn"] else 0
     return True

@@ -59,17 +59,18 @@ def _compare_pairs(patient: Any, second: int) -> None:
 @kernel
 def _conclude(patient: Any, second: int, enrol_s: int) -> bool:
     """Run the checks for a second whose events are all in. True if a finding changed."""
-    tracks, own, clock = patient["tracks"], patient["own"], patient["clock"]
+    tracks, clock = patient["tracks"], patient["clock"]
     _compare_pairs(patient, second)
     for channel in range(JUDGED):
-        if tracks[channel]["marked"] == second and not own[channel]["enrolled"]:
+        if tracks[channel]["marked"] == second and not blame.is_judged(patient, channel):
             enrolment.advance(patient, channel, enrol_s)
     changed = False
     for channel in range(JUDGED):
         track = tracks[channel]
         if not track["finding"] and track["marked"] < second and track["late"] < clock["second"]:
             continue
-        if second - track["clean"] > 3:  # old evidence fades when there is no new
+        # Old evidence fades when there is no new.
+        if second - track["clean"] > 3 or track["redrawn_s"]:
             liveliness.fade(patient["lives"][channel], _KEPT)
             track["repeat"] *= _KEPT
             patient["shapes"][channel]["stranger"] *= _KEPT

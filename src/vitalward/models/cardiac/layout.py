@@ -35,6 +35,7 @@ class Finding(IntEnum):
     UNFAMILIAR = 16
     NEVER_AGREED = 17
     DOUBTFUL = 18
+    UNWITNESSED = 19
 
     OUT_OF_STEP = 30
     ONE_OF_TWO = 31
@@ -45,6 +46,7 @@ class Finding(IntEnum):
 
 
 CANNOT_JUDGE, MANIPULATED = 10, 30  # the first finding of each
+REDRAWN = 1 << JUDGED  # among a ruling's `partners`: timing was its only check
 
 TRACK = np.dtype(
     [
@@ -63,6 +65,7 @@ TRACK = np.dtype(
         ("confirmed_s", "i8"),  # for how long another sensor has kept time with a foreign shape
         ("calm_s", "i8"),  # for how long the present finding has seemed out of date
         ("unjudged_s", "i8"),
+        ("redrawn_s", "i8"),  # for how long it has been a lossy codec's reconstruction
         # Enrolment: the seconds and clean beats of this attempt, and why the last one failed.
         ("enrol_s", "i8"),
         ("enrol_beats", "f8"),

@@ -102,7 +102,7 @@ def search(rows: Any, events: Any) -> None:
     distance, earlier = np.empty(MEMORY_BEATS, np.int16), np.empty(MEMORY_BEATS + 1, np.int16)
     lanes = np.empty(_LANES, np.int16)
     for event in events:
-        if event["kind"] != BEAT or not event["height"] > 0:
+        if event["kind"] != BEAT or not event["height"] > 0 or event["redrawn"]:
             continue
         row = rows[event["slot"]]
         at = row["count"] % MEMORY_BEATS

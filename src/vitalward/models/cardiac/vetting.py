@@ -58,14 +58,22 @@ class CardiacVetting:
             self._idle_at_ns = np.append(self._idle_at_ns, np.full(more, FOREVER))
 
     def update(
-        self, waveforms: Mapping[str, Segments], rhythms: Mapping[str, Rhythm], now_ns: int
+        self,
+        waveforms: Mapping[str, Segments],
+        rhythms: Mapping[str, Rhythm],
+        now_ns: int,
+        redrawn: Mapping[str, NDArray[np.bool_]] | None = None,
     ) -> Vetting:
-        """Judge what can be judged by `now_ns`. Call it with no waveforms too, as time passes."""
+        """Judge what can be judged by `now_ns`. Call it with no waveforms too, as time passes.
+
+        `redrawn` says which segments are a lossy codec's reconstruction. Only timing judges those.
+        """
         parts = [self._held]
         for channel, signal in enumerate(SIGNALS):
             if signal in waveforms and len(waveforms[signal].slots):
                 beats = _NO_BEATS if channel == MOTION else rhythms[signal].beats
-                parts.append(self._measure(channel, waveforms[signal], beats, now_ns))
+                lossy = (redrawn or {}).get(signal, np.zeros(len(waveforms[signal].slots), bool))
+                parts.append(self._measure(channel, waveforms[signal], lossy, beats, now_ns))
         merged = merging.merge(parts) if len(parts) > 1 else self._held
         ready, self._held = merging.split(self._arrivals.rows, merged, now_ns)
         return self._judge(ready, np.flatnonzero(self._idle_at_ns <= now_ns))
@@ -86,7 +94,7 @@ class CardiacVetting:
         for signal, track, own in zip(SIGNALS, patient["tracks"], patient["own"], strict=False):
             if own["enrolled"]:
                 found[signal] = Enrolment(1.0, "enrolled")
-            elif track["finding"]:
+            elif track["finding"] and not track["redrawn_s"]:
                 reason = REASONS[Finding(track["setback"] or Finding.ENROLLING)]
                 found[signal] = Enrolment(min(0.99, int(track["enrol_s"]) / self._enrol_s), reason)
         return found
@@ -161,14 +169,15 @@ class CardiacVetting:
         return self._patients.rows[slot]
 
     def _measure(
-        self, channel: int, segments: Segments, beats: Beats, now_ns: int
+        self, channel: int, segments: Segments, redrawn: Any, beats: Beats, now_ns: int
     ) -> NDArray[np.void]:
         slots = int(segments.slots[-1]) + 1
         self.grow(slots)
         self._idle_at_ns[segments.slots] = now_ns + _IDLE_NS
         self._meters[channel].grow(slots)
         found = events.room_for(segments, beats)
-        found = found[: events.measure(self._meters[channel].rows, segments, beats, channel, found)]
+        meters = self._meters[channel].rows
+        found = found[: events.measure(meters, segments, redrawn, beats, channel, found)]
         found["heard_ns"] = now_ns
         if channel != MOTION:
             self._memories[channel].grow(slots)

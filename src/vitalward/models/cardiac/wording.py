@@ -6,7 +6,7 @@ import numpy as np
 
 from vitalward.models.cardiac import timing
 from vitalward.models.cardiac.events import JUDGED, SIGNALS
-from vitalward.models.cardiac.layout import CANNOT_JUDGE, MANIPULATED, Finding
+from vitalward.models.cardiac.layout import CANNOT_JUDGE, MANIPULATED, REDRAWN, Finding
 from vitalward.models.verdicts import Ruling, Verdict
 
 REASONS = {
@@ -21,6 +21,7 @@ REASONS = {
     Finding.UNFAMILIAR: "the beats are not the wearer's usual ones and nothing confirms them",
     Finding.NEVER_AGREED: "it has never kept time with the other signals",
     Finding.DOUBTFUL: "the checks neither clear it nor condemn it",
+    Finding.UNWITNESSED: "it is reconstructed, and no other sensor keeps time with it",
     Finding.OUT_OF_STEP: "it is out of step with the wearer's other signals",
     Finding.ONE_OF_TWO: "two signals are out of step, and either could be the false one",
     Finding.FOREIGN: "the beats changed at once to a shape that is not the wearer's",
@@ -50,6 +51,10 @@ def read_rulings(slot: int, patient: Any) -> list[Ruling]:
             timings + _OWN_CHECKS if enrolled else (),
             _evidence(patient, channel, partners) if enrolled else {},
         )
+        if track["partners"] & REDRAWN:
+            evidence = _evidence(patient, channel, partners)
+            timed = {name: evidence[name] for name in ("suspicion", "timing")}
+            ruling = ruling._replace(checks=timings, evidence=timed)
         if track["doubt_ns"] < track["since_ns"]:
             rulings.append(
                 ruling._replace(
