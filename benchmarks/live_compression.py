@@ -1,6 +1,7 @@
-"""What compression costs the daemon: blocks in the store, and decoding live packets."""
+"""Compression in the daemon: what blocks and packets cost, and vetting what is reconstructed."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -8,15 +9,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks import recordings
+from benchmarks.compression import through_file
 from vitalward import read_recording
 from vitalward.compression import CODECS, Encoder, decode, is_model, read_model
 from vitalward.compression.files import digitise
+from vitalward.pipeline.replay import replay, vetting_seconds
+from vitalward.pipeline.spans import within
+from vitalward.settings import load_settings
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import SECOND
 from vitalward.simulator import VirtualPatient
 from vitalward.store import blocks, packing
 
 SECONDS = 300
+JUDGED_NS, FORGED_NS = (120 * SECOND, 480 * SECOND), (180 * SECOND, 240 * SECOND)
 
 
 def least_cpu_s(work: Callable[[], object]) -> float:
@@ -60,6 +66,40 @@ def live_row(codec: str, ecg: Waveform) -> None:
     print(f"| `{codec}` | {2 * count / sum(map(len, packets)):.1f} | {cost_us:.0f} |")
 
 
+def vetting_table() -> None:
+    """Every other bidmc record, untouched and then with another person's ECG from 180 to 240 s."""
+    policy, people = load_settings(None)[1], []
+    for path in sorted((recordings() / "bidmc").glob("*.hea"))[::2]:
+        recording, person = (
+            read_recording(path),
+            path.read_text().partition("#person")[2].split()[0],
+        )
+        people.append((person, *(recording.samples(s).values[:60_000] for s in ("ecg", "ppg"))))
+    print("\n| Codec | False alerts | Consistent | Cannot judge | Caught | Forgery released |")
+    print("|---|---|---|---|---|---|")
+    for codec in CODECS:
+        false, caught, released_s, seconds = 0, 0, 0.0, Counter[str]()
+        for n, (person, ecg, ppg) in enumerate(people):
+            donor = next(own for other, own, _ in people[n:] + people if other != person)
+            for values in (ecg, np.r_[ecg[:22_500], donor[22_500:30_000]]):
+                sent = Waveform("p", "ecg", 0, 125.0, values)
+                label = "" if codec == "lossless" else codec
+                decoded = replace(sent, samples=through_file(sent, codec)[1], codec=label)
+                pulse = replace(sent, signal="ppg", samples=ppg[: len(values)])
+                run = replay(policy, "p", [[decoded, pulse]])
+                raised = [a.raised_ns for a in run.findings.alerts if a.kind == "integrity"]
+                if values is ecg:
+                    false += len(raised)
+                    seconds.update(vetting_seconds(within(run.findings.spans["ecg"], *JUDGED_NS)))
+                else:
+                    caught += any(time_ns > FORGED_NS[0] for time_ns in raised)
+                    forged = within(run.findings.spans["ecg"], *FORGED_NS)
+                    released_s += vetting_seconds(forged)["consistent"]
+        shares = [seconds[verdict] / seconds.total() for verdict in ("consistent", "cannot_judge")]
+        cells = false, *(f"{share:.1%}" for share in shares), f"{caught} of {len(people)}"
+        print(f"| `{codec}` |", *(f"{cell} |" for cell in cells), f"{released_s:.0f} s |")
+
+
 def main() -> None:
     worn = [
         VirtualPatient("ada", seed, 0, signals=["ecg", "ppg"]).frames(SECONDS * SECOND)
@@ -79,6 +119,7 @@ def main() -> None:
     print("\n| Codec | Ratio | Decoding, µs a patient-second |\n|---|---|---|")
     for codec in CODECS:
         live_row(codec, next(frame for frame in worn[1] if frame.signal == "ecg"))
+    vetting_table()
 
 
 if __name__ == "__main__":
