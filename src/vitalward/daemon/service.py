@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import msgspec
 from aiohttp import web
+from sqlalchemy import select
 
 from vitalward.daemon.delivery import Delivery
 from vitalward.daemon.handling.desk import Handling, with_limits
@@ -32,7 +33,7 @@ from vitalward.sensor.address import parse_url
 from vitalward.settings import Policy, Settings
 from vitalward.settings.addresses import is_loopback
 from vitalward.settings.files import parse_address
-from vitalward.store import accounts, events
+from vitalward.store import accounts, events, sessions
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
 
@@ -220,7 +221,8 @@ class Daemon:
 
     def _live_hashes(self) -> set[bytes]:
         with self.storage.database.read() as connection:
-            return accounts.live_hashes(connection)
+            open_sessions = connection.scalars(select(sessions.sessions.c.secret_hash))
+            return {*open_sessions, *accounts.live_hashes(connection)}
 
     def _authenticate(self, username: str, password: str) -> Identity | None:
         with self.storage.database.read() as connection:

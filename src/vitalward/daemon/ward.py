@@ -30,7 +30,7 @@ from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.pipeline import Outcome
 from vitalward.settings import Policy, Settings
 from vitalward.signals import wire
-from vitalward.signals.frames import Frame
+from vitalward.signals.frames import Frame, Waveform
 from vitalward.signals.times import format_time
 from vitalward.store import alerts, events, keys
 from vitalward.store.alerts import StoredAlert
@@ -149,7 +149,9 @@ class Ward:
         Raises `Refusal` for a signal that must come sealed or past `max_patients`, and
         ConnectionError if they cannot be stored now.
         """
-        self._intake.check_unsealed(frames, time.time_ns())
+        # Packets that were put off passed the keys as they arrived, and come back by this way.
+        unchecked = [f for f in frames if not self._is_put_off(f)]
+        self._intake.check_unsealed(unchecked, time.time_ns())
         for patient in {frame.patient for frame in frames} - self.pipeline.slots.keys():
             self._admit(patient)
         if not self._is_storing or len(self._submitted) >= MOST_SUBMISSIONS:
@@ -158,6 +160,10 @@ class Ward:
         self._submitted.append((frames, committed))
         self._wake()
         await committed
+
+    def _is_put_off(self, frame: Frame) -> bool:
+        stream = frame.patient, frame.signal
+        return isinstance(frame, Waveform) and stream in self.unpacker._waiting
 
     @property
     def _is_storing(self) -> bool:

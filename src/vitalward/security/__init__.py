@@ -17,6 +17,7 @@ Pairing (`pairing`, `channel`, `by_*`, `matching`, `vault`, `listening`). One ob
     send(pairing.receive(message, now_ns))
     send(pairing.tick(now_ns))                                 # at least twice a second
 
+`attempt.Attempt` does the same from an event loop, in a thread.
 It ends with `pairing.key`, or with `pairing.failure`, which `channel.EXPLANATIONS` puts in words.
 The other methods are `BySecret(new_code())`, `ByRenewal(key)`, `ByVault` and `ByModelVault`. The
 caller must:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import zip_longest
 from pathlib import Path
 
 from vitalward.errors import InputError
@@ -85,4 +84,6 @@ async def publish(
             hint = _ONE_LOGIN_EACH if "credentials" in str(error) else ""
             raise InputError(f"{patient.patient}: {error}{hint}") from None
 
-    await asyncio.gather(*(wear(*device, share) for device, share in zip_longest(devices, shares)))
+    await asyncio.gather(
+        *(wear(*device, shares[n] if shares else None) for n, device in enumerate(devices))
+    )

@@ -129,7 +129,7 @@ def verify(
 
 def _last(connection: Connection) -> Entry | None:
     row = connection.execute(_LAST).first()
-    return row and Entry(*row)
+    return Entry._make(row) if row else None
 
 
 def _entries(connection: Connection) -> Iterator[Entry]:

@@ -172,7 +172,7 @@ def ask(
     added = connection.execute(
         insert(pairings).returning(pairings), row | stored | {"code": locked}
     )
-    return Window(*added.one()), code
+    return Window._make(added.one()), code
 
 
 def renewable(connection: Connection, device: str) -> keys.StoredKey:

@@ -174,9 +174,9 @@ def reflection(daemon):
     """It opens the channel, and then hands the daemon its own commitments."""
 
     def reflect(_):
-        line, own = Line(daemon, "mirror", "heartbeat", "ppg"), []
-        sensor = line.sensor(Passing("heartbeat", own, own))
-        return line.carry(lambda messages: turn(sensor, messages))
+        line = Line(daemon, "mirror", "heartbeat", "ppg")
+        line.send(turn(line.sensor(Passing("heartbeat", [], [])), []))
+        return line.carry(lambda messages: messages), len(line.sent) > 2
 
     return with_trusted_ecg(daemon, "mirror", lambda at_ns: asyncio.to_thread(reflect, at_ns))
 
@@ -215,10 +215,11 @@ def from_the_command_line(daemon):
     url, path = daemon.device_url("typed"), daemon.folder / "typed.key"
     program, name = [sys.executable, "-m", "vitalward"], parse_url(url).username
     where = "--data-dir", daemon.data_dir, "--format", "json"
-    asking = [*program, "device", "pair", name, "--signals", "spo2", *where]
+    asking = [*program, "device", "pair", name, "--signals", "glucose", *where]
     with subprocess.Popen(asking, stdout=subprocess.PIPE, text=True) as pairing:
         code = json.loads(pairing.stdout.readline())["code"]
-        worn = "--patient", "typed", "--signals", "spo2", "--to", f"{url}?key={path}&pair={code}"
+        worn = "--patient", "typed", "--signals", "glucose", "--glucose-interval", "1s"
+        worn += "--to", f"{url}?key={path}&pair={code}"
         with subprocess.Popen([*program, "simulate", *worn]) as sensor:
             try:
                 ended = json.loads(pairing.stdout.readline())["state"], pairing.wait()
@@ -285,7 +286,7 @@ def test_a_relay_in_the_middle_gets_no_key(ended):
 
 
 def test_reflection_replay_and_a_wrong_code_fail(ended):
-    assert ended("reflection") in ("late", "protocol")
+    assert ended("reflection") == ("late", True)
     assert ended("replay") == ("paired", "timeout")
     assert ended("wrong_code") == "wrong_secret"
 
@@ -296,7 +297,7 @@ def test_a_weaker_method_is_not_answered(ended):
 
 def test_commands_pair_and_rotate_with_no_frame_refused(daemon, ended):
     assert ended("from_the_command_line") == (("paired", 0), None, 0o600)
-    assert not [a for a in daemon.alerts() if a.patient == "typed" and a.kind == "integrity"]
+    assert not [a for a in daemon.alerts() if a.patient == "typed" and "Frames" in a.rule]
 
 
 def test_one_window_is_open_at_a_time_and_all_are_audited(daemon, ended):

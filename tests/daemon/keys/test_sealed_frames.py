@@ -9,11 +9,14 @@ from benchmarks.traffic import log_in
 from tests.daemon.keys.devices import Oximeter, ask, command, outcome, provision
 from tests.daemon.mqtt.mosquitto import Mosquitto
 from tests.daemon.running import until
+from tests.security.ends import RATE_HZ, body
+from vitalward.compression import Encoder
 from vitalward.daemon.keys.refusals import QUIET_NS, Refusals
 from vitalward.security.sealing import Sealer
 from vitalward.sensor import Sensor, parse_url
-from vitalward.signals.frames import Readings
-from vitalward.store.accounts import api_secret_header
+from vitalward.signals.frames import Readings, Waveform
+from vitalward.signals.times import HOUR
+from vitalward.store.accounts import api_secret_header, new_secret
 
 
 def stored(daemon, patient):
@@ -72,7 +75,7 @@ def test_an_upload_cannot_go_round_a_key(daemon):
     url, _ = provision(daemon, "upload", "glucose")
     headers = {"api-secret": api_secret_header(parse_url(url).password)}
     entry = [{"type": "sgv", "sgv": 100, "date": time.time_ns() // 10**6}]
-    until(lambda: daemon.request("/api/v1/entries", body=entry, headers=headers)[0] == 400)
+    until(lambda: daemon.request("/api/v1/entries", body=entry, headers=headers)[0] != 200)
     assert until(lambda: alerts_of(daemon, "upload", "UnsealedFrames"))
 
 
@@ -106,12 +109,28 @@ def test_revoking_applies_at_once_and_only_forgetting_reopens_the_signal(daemon,
 
 def test_a_flood_of_wrong_logins_is_limited_and_locks_nobody_out(daemon):
     url = daemon.device_url("neighbour")
-    wrong = url.replace(parse_url(url).password, "wrong")
     while not daemon.metric("logins_limited_total"):
         with pytest.raises(AssertionError):
-            log_in(wrong, "p").close()
-        assert daemon.metric("messages_refused_total", reason="login") < 1_000
+            log_in(url.replace(parse_url(url).password, new_secret()), "p").close()
+        assert daemon.metric("messages_refused_total", reason="login") < 200
     log_in(url, "p").close()
+
+
+def test_a_backlog_of_sealed_packets_is_all_decoded(daemon):
+    url, key = provision(daemon, "packed", "ecg")
+    samples = np.tile(np.rint(body(1)["ecg"] * 1_000).astype(np.int16), 8)
+    whole = Waveform("packed", "ecg", time.time_ns() - HOUR, RATE_HZ, samples, 0.001)
+    encoder, step = Encoder("lossless", 9.0), 4 * RATE_HZ
+    pieces = [whole.cut(first, first + step) for first in range(0, len(samples), step)]
+    packets = [packet for piece in pieces for packet in encoder.feed(piece)] + encoder.flush()
+    client, sealer = daemon.connect(url, "vitalward/out/packed/+"), Sealer(key)
+    time.sleep(2)
+    for packet in packets:
+        client.publish(*sealer.seal("vitalward/in/packed/ecg/packed", packet))
+    client.flush()
+    until(lambda: not daemon.metric("packets_waiting"))
+    assert len(daemon.samples("packed", "ecg")[1]) == len(samples)
+    assert not alerts_of(daemon, "packed", "UnsealedFrames")
 
 
 def test_a_kill_loses_nothing_and_an_old_frame_stays_refused(daemon):

@@ -172,4 +172,4 @@ def _proof(
     values = np.nan_to_num(np.concatenate([f.values for f in frames if f.rate_hz == rate_hz]))
     beats = detect_beats(values, rate_hz)
     model = beat_model.learn(values, beats, rate_hz, float(np.std(values)), varied=False)
-    return model and ByModelVault(window.trusted, model)
+    return ByModelVault(window.trusted, model) if model else None

@@ -167,7 +167,7 @@ class Endpoint:
         if identity is None:
             self.count("login")
             if self._logins:
-                self._logins.failed(connection.address)
+                self._logins.failed(connection.address, connect.password)
             return Answer.BAD_CREDENTIALS
         if identity.patient and self.inbox.is_full(identity.name, _LOGIN_SLACK):
             return Answer.UNAVAILABLE
