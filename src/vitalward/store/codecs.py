@@ -66,7 +66,8 @@ def allow(
         raise InputError(f"there is no device {device[:80]!r}: `vitalward device list` names them")
     grant = {"device": device, "codecs": [codec for codec in LOSSY if codec in codecs]}
     append(connection, grants, [grant])
-    actions.record(connection, who, "codecs", patient, now_ns, **grant)
+    note = f"{device} may use {', '.join(grant['codecs']) or 'no lossy codec'}"
+    actions.record(connection, who, "codecs", patient, now_ns, **grant, note=note)
 
 
 def granted(connection: Connection, after: int = 0) -> list[Grant]:

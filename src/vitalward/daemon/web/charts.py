@@ -29,7 +29,7 @@ from vitalward.signals.frames import Frame, Waveform
 from vitalward.signals.joining import Joiner
 from vitalward.signals.overlaps import clip
 from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, NEVER, format_time
-from vitalward.store import samples
+from vitalward.store import reconstructed, samples
 from vitalward.store.schema import readings, verdicts
 
 routes = web.RouteTableDef()
@@ -104,7 +104,22 @@ class _Stream:
 
     def read(self, connection: Connection, signal: Signal, points: int) -> Json:
         pieces = self._waveform if signal.form == "waveform" else self._readings
-        return trace(signal, pieces(connection, points)) | {"verdicts": self._verdicts(connection)}
+        labels = {"verdicts": self._verdicts(connection), "reconstructed": self._lossy(connection)}
+        return trace(signal, pieces(connection, points)) | labels
+
+    def _lossy(self, connection: Connection) -> list[Json]:
+        """Past MOST_SPANS, one stretch covers them all, so that none passes for exact."""
+        start_ns, end_ns = self._range
+        if end_ns - start_ns > OUTLINED_NS:
+            return []
+        found = reconstructed.stretches(connection, *self._key, start_ns, end_ns, self._tail)
+        if len(found) > MOST_SPANS:
+            codecs = ", ".join(sorted({one.codec for one in found}))
+            found = [found[0]._replace(end_ns=found[-1].end_ns, codec=codecs)]
+        return [
+            {"start": format_time(one.start_ns), "end": format_time(one.end_ns), "codec": one.codec}
+            for one in found
+        ]
 
     def _waveform(self, connection: Connection, points: int) -> list[Json] | None:
         start_ns, end_ns = self._range

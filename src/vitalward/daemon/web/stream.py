@@ -204,7 +204,7 @@ class Stream:
     def _send_frames(self, now_ns: int) -> None:
         encoded = {
             key: [
-                Raw(msgspec.json.encode({"patient": key[0], "signal": key[1]} | piece(frame)))
+                Raw(msgspec.json.encode(_swept(frame)))
                 for frame in clip(frames, now_ns - LIVE_NS, FOREVER)
                 if isinstance(frame, Waveform)
             ]
@@ -221,6 +221,11 @@ class Stream:
         for viewer in self.viewers:
             if viewer.login_hash not in standing:
                 viewer.close(LOGIN_ENDED)
+
+
+def _swept(frame: Waveform) -> Json:
+    label = {"codec": frame.codec} if frame.codec else {}
+    return {"patient": frame.patient, "signal": frame.signal, **label, **piece(frame)}
 
 
 STREAM = web.AppKey("stream", Stream)

@@ -92,9 +92,11 @@ class CardiacVetting:
         """The enrolment of each signal that has been seen or is in the profile."""
         patient, found = self._patient(slot), {}
         for signal, track, own in zip(SIGNALS, patient["tracks"], patient["own"], strict=False):
-            if own["enrolled"]:
+            if track["redrawn_s"]:
+                found[signal] = Enrolment(float(own["enrolled"]), "reconstructed")
+            elif own["enrolled"]:
                 found[signal] = Enrolment(1.0, "enrolled")
-            elif track["finding"] and not track["redrawn_s"]:
+            elif track["finding"]:
                 reason = REASONS[Finding(track["setback"] or Finding.ENROLLING)]
                 found[signal] = Enrolment(min(0.99, int(track["enrol_s"]) / self._enrol_s), reason)
         return found

@@ -87,7 +87,7 @@ function glucoseFigures(signal, evidence) {
 }
 
 function heartFigures(signal, evidence) {
-  if (!evidence.shape) return [];
+  if (!evidence.timing) return [];
   const points = (values) => values.map((value, i) => [i, value]);
   const timings = Object.entries(evidence.timing).map(
     ([partner, { band_ms: band, lags_ms: lags }]) => {
@@ -111,6 +111,7 @@ function heartFigures(signal, evidence) {
       return figure(`Delay against ${signalName(partner)}, in ms`, caption, lines, { band });
     },
   );
+  if (!evidence.shape) return timings; // a reconstruction is judged by its timing alone
   const shapes = [
     { name: "Now", points: points(evidence.shape.observed), colour: signalColour(signal) },
     {

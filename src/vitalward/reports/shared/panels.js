@@ -79,6 +79,7 @@ export function drawPanel(pen, panel, box, data, parameters) {
     );
   }
   pen.restore();
+  drawReconstructed(pen, traces[0]?.reconstructed ?? [], plot);
   rule(pen, plot.left, plot.bottom, plot.right, plot.bottom, colour("line"));
   if (low > high && traces.length && !panel.isTherapy) {
     const why = traces[0].pieces ? "No data in this time" : "Zoom in to see this waveform";
@@ -140,6 +141,22 @@ function drawVerdicts(pen, spans, plot) {
     pen.fillStyle = colour(span.verdict);
     if (span.verdict !== "enrolling") pen.fillRect(left, plot.top, Math.max(right - left, 2), 3);
   }
+}
+
+/** A dashed line over what a lossy codec drew, and its name beside the panel's key. */
+function drawReconstructed(pen, stretches, plot) {
+  const codecs = new Set();
+  for (const { start, end, codec } of stretches) {
+    const [left, right] = [
+      Math.max(plot.x(ms(start)), plot.left),
+      Math.min(plot.x(ms(end)), plot.right),
+    ];
+    if (right < left) continue;
+    rule(pen, left, plot.top - 2, Math.max(right, left + 2), plot.top - 2, colour("quiet"), [2, 2]);
+    codecs.add(codec);
+  }
+  const text = `Reconstructed (${[...codecs].join(", ")})`;
+  if (codecs.size) label(pen, text, plot.right, plot.top - TITLE_HEIGHT + 14, "right");
 }
 
 /** A limit's value is written above its line, or below where there is no room. */

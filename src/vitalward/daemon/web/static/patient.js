@@ -214,11 +214,14 @@ function sweepOf(id, name) {
     start: iso(now() - 20 * SECOND),
     points: 4_000,
   });
-  recent.then(({ pieces }) => sweep.begin(pieces.map(prepare))).catch(() => {}); // it fills by itself
+  recent
+    .then(({ pieces, reconstructed }) => sweep.begin(pieces.map(prepare), reconstructed.at(-1)))
+    .catch(() => {}); // it fills by itself
   return sweep;
 }
 
 export function enrolmentOf({ progress, reason }) {
+  if (reason === "reconstructed") return "Reconstructed, so judged only by its timing";
   return reason === "enrolled"
     ? "Enrolled"
     : [

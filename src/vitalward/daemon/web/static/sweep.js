@@ -24,6 +24,7 @@ export class Sweep {
   #pen = null;
   #stamp = "";
   #frameLength = SECOND;
+  #lossy = [];
 
   constructor(signal, { speed = 1, hasScale = false } = {}) {
     Object.assign(this, {
@@ -60,10 +61,12 @@ export class Sweep {
       this.#pen = piece.end - this.#frameLength;
     this.#rescale(piece.end);
     this.#stamp = frame.start;
+    if (frame.codec) this.#lossy = [frame.codec, piece.end];
   }
 
   /** Stored pieces from just before it began, so that it does not start empty. */
-  begin(stored) {
+  begin(stored, lossy) {
+    if (lossy && !this.#lossy.length) this.#lossy = [lossy.codec, ms(lossy.end)];
     const first = this.#trace.pieces[0]?.start ?? Infinity;
     const earlier = stored.filter((piece) => piece.values && piece.end < first);
     this.#trace.pieces.unshift(...earlier);
@@ -133,6 +136,8 @@ export class Sweep {
       }
     }
     pen.globalAlpha = 1;
+    const [codec, lossyUntil] = this.#lossy;
+    if (lossyUntil > oldest) label(pen, `Reconstructed (${codec})`, 4, 8);
     if (this.node.dataset.newest !== this.#stamp) this.node.dataset.newest = this.#stamp;
     if (this.hasScale && this.signal.startsWith("ecg")) {
       const bar = y(0) - y(1);
