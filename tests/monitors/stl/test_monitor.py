@@ -132,6 +132,16 @@ def test_a_dense_stream_goes_unknown_alone_and_recovers():
     assert later.verdict[-1] == -1
 
 
+def test_a_backlog_leaves_a_fleet_no_larger_than_live_samples_do():
+    sizes = []
+    for count in (20, 2_000):
+        fleet = Monitor("historically[0,9](x > 0)", streams=10)
+        for stream in range(10):
+            fleet.update(seconds(count), stream=stream, x=np.ones(count))
+        sizes.append(fleet.nbytes)
+    assert sizes[1] < 2 * sizes[0]
+
+
 def test_a_clone_goes_its_own_way():
     monitor = Monitor("historically[0,9](x > 0)")
     monitor.update(seconds(3), x=[3, 2, 4])

@@ -50,6 +50,8 @@ from vitalward.monitors.stl.reports import decide, pack, report_rows
 from vitalward.signals.times import FOREVER, NEVER
 
 STEP_ROWS = 512  # Few enough that a step's columns stay in the first-level cache.
+# A stream keeps room for a step, so a backlog must not leave thousands with room for a long one.
+FLEET_STEP_ROWS = 16
 ABSENT = 0x7FF8_0000_0A85_E171  # The bits of the NaN that stands for "not in this row".
 
 
@@ -154,7 +156,8 @@ def _run(program: Any, slot: int, times_at: int, values_at: int, total: int, cou
     while count > 0 or (finishing and stream.rows > 0):
         if stream.rows == 0 and (program.unknown_outside or stream.overflows):
             open_unknown(program, header)
-        wanted = 1 if program.explain or finishing else min(count, STEP_ROWS)
+        step_rows = STEP_ROWS if program.streams == 1 else FLEET_STEP_ROWS
+        wanted = 1 if program.explain or finishing else min(count, step_rows)
         wanted = min(wanted, program.max_rows - (stream.rows - stream.oldest))
         if stream.rows + wanted + SPARE_ROWS > stream.first + stream.room:
             make_room(program, header, wanted)

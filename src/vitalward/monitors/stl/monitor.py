@@ -180,7 +180,9 @@ class Monitor:
         cells = np.zeros((self._program.columns, header[_ROWS] - header[_OLDEST]), np.int64)
         blocks.export(self._address, header.ctypes.data, cells)
         cells[0, 1:] -= cells[0, :-1].copy()  # Steps in time compress better than times.
-        body = zlib.compress(header[_ROWS:].tobytes() + cells.tobytes(), 1)
+        # zlib's usual 256 kB of tables take longer to clear than a stream takes to compress.
+        packer = zlib.compressobj(level=1, wbits=10, memLevel=3)
+        body = packer.compress(header[_ROWS:].tobytes() + cells.tobytes()) + packer.flush()
         return self._check(body) + body
 
     def load(self, slot: int, saved: bytes) -> bool:
