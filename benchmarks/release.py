@@ -1,6 +1,6 @@
 """The vetted record: what leaks into it, how soon honest data reaches it, and what that costs.
 
-`python -m benchmarks.release [leak] [unseen] [delay] [load [PATIENTS]]`
+`python -m benchmarks.release [leak] [unseen] [broken] [delay] [load [PATIENTS]]`
 """
 
 import json
@@ -8,13 +8,14 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from benchmarks import recordings
-from benchmarks.cardiac_attacks import KINDS
+from benchmarks.cardiac_attacks import KINDS, seconds
 from benchmarks.load import loaded, measure
 from benchmarks.traffic import free_port, peak_mb, percentiles
 from tests.daemon.release.server import FhirServer, samples_of
@@ -22,11 +23,13 @@ from tests.daemon.running import RunningDaemon
 from vitalward import read_recording
 from vitalward.daemon import journal
 from vitalward.daemon.mqtt.endpoint import raise_open_file_limit
+from vitalward.pipeline.pipeline import Pipeline
+from vitalward.pipeline.replay import Findings
 from vitalward.pipeline.vetting import VETTED
 from vitalward.settings import load_settings
 from vitalward.signals.overlaps import clip
 from vitalward.signals.times import MINUTE, SECOND, parse_time
-from vitalward.simulator.attacks import AttackKind
+from vitalward.simulator.attacks import AttackKind, forge
 from vitalward.simulator.scoring import score
 from vitalward.simulator.scoring.records import whole
 from vitalward.store import dispatch, parcels
@@ -35,6 +38,11 @@ from vitalward.store.database import Database
 ENROLLED_S, PROMPT_S = 120, 120
 # The delay is measured on this much signal after enrolment, played in real time.
 LIVE_S = 120
+# The seconds of an attack that a forger sends, when it stops or breaks up its signal.
+SENT_S = {
+    **{f"stops after {last} s": [(0, last)] for last in (5, 8, 12)},
+    "4 s of every 6": [(first, first + 4) for first in range(2, 300, 6)],
+}
 
 
 def read(folder):
@@ -104,6 +112,37 @@ def unseen():
         print(f"{name:<34}{own['trials']:>7}{own['detected']:>10.0%}{own['released']:>10.0%}")
 
 
+def broken():
+    """Another person's signal, sent so that the checks have little to go on."""
+    pipeline, start_ns = Pipeline(load_settings(None)[1], "recording"), 160 * SECOND
+    records, people = read("bidmc")
+    held_out = set(sorted(set(people.values()))[1::2])
+    worn = {record.patient: whole(record, ("ecg", "ppg")) for record in records}
+    trials = defaultdict(list)
+    for (seed, record), attack in product(enumerate(worn), ("ecg-other-matched", "ppg-other")):
+        others = [other for other in worn if people[other] != people[record]]
+        donor = worn[np.random.default_rng(seed).choice(others)]
+        forged = forge(attack, worn[record], start_ns=start_ns, duration_ns=5 * MINUTE, donor=donor)
+        for name, sent_s in SENT_S.items():
+            sent_ns = (start_ns + SECOND * np.array(sent_s)).tolist()
+            end_ns, findings = sent_ns[-1][1], Findings()
+            frames = clip(
+                [f for f in worn[record].values() if f.signal != forged.signal], 0, end_ns
+            )
+            frames += [f for bounds in [(0, start_ns), *sent_ns] for f in clip([forged], *bounds)]
+            pipeline.reuse_for(record, {})
+            findings.add(pipeline.update(frames, end_ns))
+            findings.add(pipeline.finish(end_ns))
+            sent = sum((seconds(findings.spans[forged.signal], *own) for own in sent_ns), Counter())
+            detected = any(alert.kind == "integrity" for alert in findings.alerts)
+            for group in ("held out", "all") if people[record] in held_out else ("all",):
+                trials[attack, name, group].append((detected, sent["consistent"] / sent.total()))
+    print(f"{'bidmc, ECG and PPG':<40}{'people':<10}{'trials':>7}{'detected':>10}{'released':>10}")
+    for (attack, name, group), own in sorted(trials.items()):
+        detected, released = np.mean(own, axis=0)
+        print(f"{attack:<20}{name:<20}{group:<10}{len(own):>7}{detected:>10.0%}{released:>10.0%}")
+
+
 def delay():
     """Every bidmc record at once into a daemon. Enrolment is sent as a backlog."""
     records, _ = read("bidmc")
@@ -167,11 +206,13 @@ def load(count):
 
 
 def main():
-    asked = sys.argv[1:] or ["leak", "unseen", "delay", "load"]
+    asked = sys.argv[1:] or ["leak", "unseen", "broken", "delay", "load"]
     if "leak" in asked:
         leak()
     if "unseen" in asked:
         unseen()
+    if "broken" in asked:
+        broken()
     if "delay" in asked:
         delay()
     if "load" in asked:

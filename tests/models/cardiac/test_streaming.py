@@ -123,13 +123,13 @@ def test_a_clock_that_drifts_is_followed():
 
 @pytest.mark.parametrize("step_s", [-0.4, 0.3, 1.2])
 def test_a_clock_that_steps_in_a_gap_is_found_again(step_s):
-    frames = attacked(person(seconds=420), "ppg-other", start_s=330)
-    ppg = between(frames["ppg"], 170, 420)
+    frames = attacked(person(seconds=480), "ppg-other", start_s=390)
+    ppg = between(frames["ppg"], 170, 480)
     bedside = Bedside().play(frames, end_s=150).play({"ecg": frames["ecg"]}, 150, 165)
     frames["ppg"] = waveform("ppg", ppg.values, ppg.rate_hz, 170 + step_s)
-    bedside.play(frames, 165, 420).finish()
+    bedside.play(frames, 165, 480).finish()
     assert bedside.verdicts("ppg", 220, 280) == {"consistent"}
-    assert 330 < bedside.accused_s("ppg") <= 360
+    assert 390 < bedside.accused_s("ppg") <= 420
 
 
 def test_a_gap_does_not_excuse_a_forgery():
@@ -144,3 +144,23 @@ def test_doubt_at_the_end_of_a_recording_is_not_released():
     bedside = vet(frames, end_s=vet(frames).accused_s("ecg") - 1)
     assert not bedside.accused
     assert bedside.ruling("ecg", ATTACK_S).verdict == "cannot_judge"
+
+
+@pytest.mark.parametrize("pulse_until_s", [ATTACK_S + 6, 300])
+def test_a_forger_who_stops_before_there_is_proof_has_nothing_released(pulse_until_s):
+    frames = attacked(person(), "ecg-other-matched")
+    bedside = Bedside().play(frames, end_s=ATTACK_S + 6)
+    bedside.play({"ppg": frames["ppg"]}, ATTACK_S + 6, pulse_until_s).finish()
+    assert not bedside.accused
+    assert bedside.verdicts("ecg", ATTACK_S, ATTACK_S + 6) == {"cannot_judge"}
+    assert bedside.verdicts("ecg", 120, ATTACK_S - 10) == {"consistent"}
+
+
+def test_a_forged_pulse_withholds_all_that_had_not_settled():
+    frames = person(seconds=420)
+    ppg, rate = frames["ppg"].values.copy(), round(frames["ppg"].rate_hz)
+    ppg[300 * rate :] = person(seconds=600)["ppg"].values[480 * rate :]
+    bedside = vet(frames | {"ppg": waveform("ppg", ppg, rate)}, end_s=420)
+    proof_s = bedside.accused_s("ppg")
+    assert "consistent" not in bedside.verdicts("ppg", proof_s - 85, proof_s)
+    assert bedside.verdicts("ppg", 120, proof_s - 87) == {"consistent"}

@@ -4,7 +4,7 @@ from typing import Any
 
 from vitalward.kernel import kernel
 from vitalward.models.cardiac import blame, shape
-from vitalward.models.cardiac.events import JUDGED
+from vitalward.models.cardiac.events import JUDGED, PPG
 from vitalward.models.cardiac.intake import shaken
 from vitalward.models.cardiac.layout import (
     AWAY_S,
@@ -21,11 +21,13 @@ from vitalward.signals.times import SECOND
 
 _UNUSABLE = 0.12  # of the time covered by clean beats
 _UNFAMILIAR = 0.05  # posture alone seldom moves a beat this far from the wearer's forms
-# Suspicion that keeps data back when it lasts, or when there is no more data to resolve it.
+# Suspicion that keeps data back when it lasts.
 _DOUBT, _LASTING_S = 0.4, 40
+# A signal that stops with this many foreign beats, or any suspicion, has its end kept back.
+_SIGN_BEATS, _STOP_MARGIN_S = 0.5, 5
 # A reconstruction may go this long without a witness, and this long at the end of the data.
 _UNWITNESSED_S, _UNWITNESSED_AT_END_S = 20, 4
-# How much is held back before the first sign of a manipulation.
+# How much is held back before a sudden new ECG, and before suspicion that lasts.
 _MARGIN_S, _WIDE_MARGIN_S = 10, 25
 # For how long a finding must seem out of date before it changes. Each change is a stored ruling.
 _RECOVER_S, _ACQUIT_S, _REWORD_S, _ACQUIT_FOREIGN_S = 3, 5, 15, 60
@@ -52,6 +54,14 @@ def _unwitnessed_since(patient: Any, channel: int, partners: int, second: int, g
 
 
 @kernel
+def _cleared_until(patient: Any, channel: int) -> int:
+    """Of a signal that has stopped. No more data will resolve a sign, however slight."""
+    clear, last = patient["tracks"][channel]["clear"], patient["tracks"][channel]["marked"]
+    has_sign = clear < last or patient["shapes"][channel]["foreign"] > _SIGN_BEATS
+    return int(min(clear, last) - _STOP_MARGIN_S if has_sign else last)
+
+
+@kernel
 def _objection(
     patient: Any, channel: int, second: int, partners: int, unmatched: bool
 ) -> tuple[Finding, int]:
@@ -63,7 +73,7 @@ def _objection(
     if track["redrawn_s"]:  # whatever the objection, only witnessed time stays released
         since = min(since, _unwitnessed_since(patient, channel, partners, second, 0))
     if track["marked"] < second:
-        return Finding.ABSENT, min(since, track["marked"])
+        return Finding.ABSENT, min(since, _cleared_until(patient, channel))
     if (
         track["usable"] < (_UNUSABLE if judged else 2 * _UNUSABLE)
         or second - track["clean"] > PAUSE_S
@@ -108,9 +118,11 @@ def decide(patient: Any, channel: int, second: int) -> None:
         track["calm_s"] = 0
         if held < MANIPULATED:
             since_ns = (track["clear"] - 3) * SECOND
-            # A forgery that starts in step and in the wearer's shape takes longest to show.
-            doubt_ns = since_ns - (_MARGIN_S if foreign > 0.5 else _WIDE_MARGIN_S) * SECOND
-            doubt_ns = max(doubt_ns, track["floor_ns"], patient["clock"]["settled_ns"])
+            # A forgery at the wearer's rate can drift in and out of step for a minute, and a
+            # pulse's shape says little, so only a new ECG shape shows when one began.
+            doubt_ns = max(track["floor_ns"], patient["clock"]["settled_ns"])
+            if channel < PPG and foreign > 0.5:
+                doubt_ns = max(doubt_ns, since_ns - _MARGIN_S * SECOND)
             _rule(patient, track, charge.value, partners, since_ns)
             track["doubt_ns"] = doubt_ns
         return
@@ -145,11 +157,9 @@ def close(patient: Any) -> None:
         track = patient["tracks"][channel]
         last, partners = track["marked"], track["partners"]
         since = _unwitnessed_since(patient, channel, partners, last, _UNWITNESSED_AT_END_S)
+        finding = Finding.UNWITNESSED if since < last else Finding.DOUBTFUL
+        since = min(since, _cleared_until(patient, channel))
         if track["finding"] == Finding.CONSISTENT.value and since < last:
-            since = min(since, track["clear"] - _MARGIN_S) if track["suspicion"] > _DOUBT else since
-            _rule(patient, track, Finding.UNWITNESSED.value, partners, since * SECOND)
-        if track["finding"] == Finding.CONSISTENT.value and track["suspicion"] > _DOUBT:
-            since_ns = (track["clear"] - _MARGIN_S) * SECOND
-            _rule(patient, track, Finding.DOUBTFUL.value, track["partners"], since_ns)
+            _rule(patient, track, finding.value, partners, since * SECOND)
     clock = patient["clock"]
     clock["settled_ns"] = max(clock["settled_ns"], (clock["second"] + 1) * SECOND)
