@@ -185,11 +185,12 @@ def test_the_shipped_rules_alert_on_manipulation_and_on_staying_unjudged():
     ppg = frames["ppg"].values.copy()
     ppg[round(250 * frames["ppg"].rate_hz) :] = 0
     frames["ppg"] = waveform("ppg", ppg, frames["ppg"].rate_hz)
+    frames["ecg_2"] = waveform("ecg_2", np.zeros(600 * 250), 250)
     alerts = replay(load_settings(None)[1], "ada", [list(frames.values())]).findings.alerts
     (episode,) = (alert for alert in alerts if alert.kind == "integrity")
     assert episode.rule == "EcgManipulated"
     assert at(ATTACK_S) < episode.raised_ns < at(ATTACK_S + 60) < episode.resolved_ns
-    assert "PpgUnjudged" in {alert.rule for alert in alerts}
+    assert {"PpgUnjudged", "SecondLeadUnjudged"} <= {alert.rule for alert in alerts}
 
 
 @pytest.mark.parametrize("record", ["mitdb/119", "mitdb/208", "mitdb/223", "bidmc/bidmc01"])

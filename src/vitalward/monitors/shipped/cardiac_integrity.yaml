@@ -36,6 +36,13 @@ rules:
     priority: medium
     summary: The ECG could not be checked for manipulation for {ecg_unjudged}
 
+  - alert: SecondLeadUnjudged
+    require: ecg_2_unjudged < longest_unjudged
+    clear: ecg_2_unjudged <= 0
+    kind: technical
+    priority: low
+    summary: The second ECG lead could not be checked for manipulation for {ecg_2_unjudged}
+
   - alert: PpgUnjudged
     require: ppg_unjudged < longest_unjudged
     clear: ppg_unjudged <= 0
