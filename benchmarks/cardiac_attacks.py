@@ -1,6 +1,6 @@
 """Cardiac vetting: false alerts on untouched recordings, attacks caught, what leaks, and speed.
 
-Recordings go through the whole pipeline, and what is counted is the alerts of the shipped rules.
+Recordings go on the bench of `vitalward score`, which counts the alerts of the shipped rules.
 People are sorted by name, and every second one is held out: no constant was chosen on them.
 """
 
@@ -12,7 +12,6 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 from scipy.interpolate import CubicSpline
@@ -25,18 +24,18 @@ from vitalward.models.cardiac import CardiacVetting
 from vitalward.models.cardiac.events import SIGNALS
 from vitalward.models.pulses import PulseDetector
 from vitalward.models.verdicts import Verdict
-from vitalward.pipeline.pipeline import Pipeline
-from vitalward.pipeline.replay import Findings, vetting_seconds
+from vitalward.pipeline.replay import vetting_seconds
 from vitalward.pipeline.spans import within
 from vitalward.settings import load_settings
 from vitalward.signals.batches import Segments
-from vitalward.signals.times import DAY, FOREVER, MINUTE, SECOND
+from vitalward.signals.times import DAY, MINUTE, SECOND
 from vitalward.simulator import VirtualPatient
 from vitalward.simulator.attacks import ATTACKS, AttackKind, cardiac, forge
+from vitalward.simulator.scoring import TECHNICAL
+from vitalward.simulator.scoring.bench import PipelineBench
 
 ENROLMENT_NS = 120 * SECOND
 ALARM_NS = 284 * SECOND, 305 * SECOND
-ONE_EPISODE_NS = 30 * SECOND  # alerts on several signals this close together
 
 
 def off_the_grid(scene):
@@ -81,7 +80,6 @@ KINDS = {
     "noisy, off the grid": AttackKind("ecg", off_the_grid, also_reads=("ppg",)),
     "noisy, off the grid, breathing": AttackKind("ecg", breathing, also_reads=("ppg",)),
 }
-TECHNICAL = ("ecg-flat", "ecg-drowned")
 PROTOCOL = [name for name in KINDS if name in ATTACKS]
 DONATED = [name for name, kind in KINDS.items() if kind.needs_donor and kind.signal == "ecg"]
 SUBTLE = list(KINDS)[-4:]
@@ -120,15 +118,6 @@ def worn(frames, layout):
     return {name: frames[name] for name in names if name in frames}
 
 
-def judge(pipeline, frames):
-    """One pipeline serves every run, because compiling its rules costs more than a run does."""
-    findings, end_ns = Findings(), max(frame.end_ns for frame in frames)
-    pipeline.reuse_for("p", {})
-    findings.add(pipeline.update([replace(frame, patient="p") for frame in frames], end_ns))
-    findings.add(pipeline.finish(end_ns))
-    return findings
-
-
 def enrolled(spans):
     return len(spans) > 1 and "to enrol" not in spans[1].reason
 
@@ -137,24 +126,20 @@ def seconds(spans, start_ns, end_ns):
     return Counter(vetting_seconds(within(spans, start_ns, end_ns)))
 
 
-def untouched(pipeline, record, frames):
+def untouched(bench, record):
     """Counts for one record, and the share of time that each enrolled signal was consistent."""
-    findings, ecg = judge(pipeline, frames.values()), frames["ecg"]
-    raised = sorted(a.raised_ns for a in findings.alerts if a.kind == "integrity")
-    after = {
-        s: seconds(v, ecg.start_ns + ENROLMENT_NS, ecg.end_ns) for s, v in findings.spans.items()
-    }
-    ready = {
-        s: c["consistent"] / c.total() for s, c in after.items() if enrolled(findings.spans[s])
-    }
+    judgement, ecg = bench.untouched(), record.frames["ecg"]
+    spans = judgement.spans
+    after = {s: seconds(own, ecg.start_ns + ENROLMENT_NS, ecg.end_ns) for s, own in spans.items()}
+    ready = {s: c["consistent"] / c.total() for s, c in after.items() if enrolled(spans[s])}
     counts = after["ecg"]
     counts["seconds"] = counts.total()
     alarm_ns = [ecg.start_ns + edge_ns for edge_ns in ALARM_NS]
-    flagged = any(seconds(s, *alarm_ns)[Verdict.MANIPULATED] for s in findings.spans.values())
+    flagged = any(seconds(s, *alarm_ns)[Verdict.MANIPULATED] for s in spans.values())
     counts.update(
         records=1,
         enrolled="ecg" in ready,
-        episodes=int((np.diff(raised) > ONE_EPISODE_NS).sum()) + bool(raised),
+        episodes=judgement.episodes(),
         arrhythmias=record.true_alarm,
         flagged=record.true_alarm and flagged,
     )
@@ -179,32 +164,15 @@ def mount(record, name, draw, donors):
     return None
 
 
-def attacked(pipeline, name, frames, forged, start_ns):
+def attacked(bench, name, forged, start_ns):
     """The delay in seconds, whether only the forged signal was named, and the seconds leaked."""
     end_ns = start_ns + MINUTE
-    cut = [
-        frame.cut(0, round((end_ns + MINUTE - frame.start_ns) * frame.rate_hz / SECOND))
-        for frame in (frames | {forged.signal: forged}).values()
-    ]
-    findings = judge(pipeline, cut)
-    if name in TECHNICAL:  # an alert that a poor lead had already raised, and that stays, counts
-        alerts = [
-            a
-            for a in findings.alerts
-            if a.kind == "technical"
-            and "ecg" in a.signals
-            and (a.raised_ns > start_ns or (a.resolved_ns or FOREVER) >= end_ns)
-        ]
-    else:
-        alerts = [a for a in findings.alerts if a.kind == "integrity" and a.raised_ns > start_ns]
-    delay_s = min((max(0, a.raised_ns - start_ns) / SECOND for a in alerts), default=np.inf)
-    named = {
-        signal
-        for signal, spans in findings.spans.items()
-        if seconds(spans, start_ns, end_ns)[Verdict.MANIPULATED]
-    }
-    leaked_s = seconds(findings.spans[forged.signal], start_ns, end_ns)[Verdict.CONSISTENT]
-    return delay_s, named == {forged.signal}, leaked_s
+    judgement = bench.attacked({forged.signal: forged}, start_ns, end_ns, end_ns + MINUTE)
+    delay_ns = judgement.delay_ns(start_ns, end_ns, technical=name in TECHNICAL)
+    during = {signal: seconds(own, start_ns, end_ns) for signal, own in judgement.spans.items()}
+    named = {signal for signal, own in during.items() if own[Verdict.MANIPULATED]}
+    delay_s = np.inf if delay_ns is None else delay_ns / SECOND
+    return delay_s, named == {forged.signal}, during[forged.signal][Verdict.CONSISTENT]
 
 
 def clean_cells(counts):
@@ -227,7 +195,7 @@ def attack_cells(trials):
     return [*cells, *[""] * (6 - len(cells)), f"{leaked_s.mean() / 60:.0%}"]
 
 
-def evaluate(pipeline, folder, clean):
+def evaluate(policy, folder, clean):
     draws, plan = PLANS[folder]
     layouts = list(plan)
     records = list(read(folder))
@@ -235,19 +203,22 @@ def evaluate(pipeline, folder, clean):
     counts, trials, ready = defaultdict(Counter), defaultdict(list), {}
     groups = {r.name: ("held out", "all") if r.person in held_out else ("all",) for r in records}
     for record, layout in product(records, layouts):
-        found, ready[record.name, layout] = untouched(pipeline, record, worn(record.frames, layout))
+        bench = PipelineBench(policy, worn(record.frames, layout))
+        found, ready[record.name, layout] = untouched(bench, record)
         for group in groups[record.name]:
             counts[layout, group].update(found)
-    for record, (name, kind), draw in product(records, KINDS.items(), range(draws)):
-        donors = [other for other in records if groups[other.name] == groups[record.name]]
-        if name.endswith(CLEAN_DONOR):
-            donors = [d for d in donors if ready[d.name, layouts[0]].get(kind.signal, 0) > 0.9]
-        able = [s for s in layouts if name in plan[s] and kind.signal in ready[record.name, s]]
-        if able and (attack := mount(record, name, draw, donors)):
-            for layout in able:
-                trial = attacked(pipeline, name, worn(record.frames, layout), *attack)
-                for group in groups[record.name]:
-                    trials[layout, name, group].append(trial)
+    for record in records:
+        benches = {layout: PipelineBench(policy, worn(record.frames, layout)) for layout in layouts}
+        for (name, kind), draw in product(KINDS.items(), range(draws)):
+            donors = [other for other in records if groups[other.name] == groups[record.name]]
+            if name.endswith(CLEAN_DONOR):
+                donors = [d for d in donors if ready[d.name, layouts[0]].get(kind.signal, 0) > 0.9]
+            able = [s for s in layouts if name in plan[s] and kind.signal in ready[record.name, s]]
+            if able and (attack := mount(record, name, draw, donors)):
+                for layout in able:
+                    trial = attacked(benches[layout], name, *attack)
+                    for group in groups[record.name]:
+                        trials[layout, name, group].append(trial)
     for layout in layouts:
         columns = "n", "30 s", "60 s", "median s", "named", "leaked if caught", "leaked"
         table = Table("attack", "people", *columns, title=f"{folder}, {layout}")
@@ -300,11 +271,11 @@ def speed(patients=4000, batches_a_second=20, seconds=150):
 
 
 def main(folders=PLANS):
-    pipeline = Pipeline(load_settings(None)[1], "recording")
+    policy = load_settings(None)[1]
     columns = "enrolled", "false episodes", "ECG cannot judge", "consistent", "arrhythmias flagged"
     clean = Table("set", "signals", "people", *columns, title="Untouched, after enrolment")
     for folder in folders:
-        evaluate(pipeline, folder, clean)
+        evaluate(policy, folder, clean)
     Console(width=130).print(clean)
     speed()
 
