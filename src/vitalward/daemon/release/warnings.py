@@ -3,11 +3,11 @@
 import asyncio
 import time
 
-from vitalward.daemon.conditions import SYSTEM
+from vitalward.daemon.conditions import SYSTEM, system_alert
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.release.status import Status
 from vitalward.daemon.ward import Ward
-from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.monitors.alerts import Alert
 from vitalward.signals.times import SECOND, format_duration
 
 CHECK_EVERY_S = 1.0
@@ -57,23 +57,7 @@ async def warn(ward: Ward, status: Status) -> None:
         now_ns = time.time_ns()
         for rule, summary in zip(_RULES, summaries, strict=True):
             if summary and rule not in open_:
-                open_[rule] = _alert(rule, str(summary), now_ns)
+                open_[rule] = system_alert(rule, "medium", str(summary), now_ns)
                 ward.report([open_[rule]])
             elif not summary and rule in open_:
                 ward.report([open_.pop(rule).resolved_at(now_ns)])
-
-
-def _alert(rule: str, summary: str, now_ns: int) -> Alert:
-    return Alert(
-        id=alert_id(SYSTEM, rule, now_ns),
-        patient=SYSTEM,
-        rule=rule,
-        kind="technical",
-        priority="medium",
-        signals=(),
-        onset_ns=now_ns,
-        raised_ns=now_ns,
-        resolved_ns=None,
-        summary=summary,
-        evidence={},
-    )
