@@ -11,7 +11,7 @@ from vitalward.daemon.history import History
 from vitalward.settings import load_settings
 from vitalward.signals.frames import Readings, Waveform
 from vitalward.signals.times import DAY, HOUR, MINUTE, SECOND
-from vitalward.store import alerts, backfill, samples
+from vitalward.store import alerts, backfill, log, samples
 from vitalward.store.database import Database
 
 START_NS = 1_798_000_000 * SECOND
@@ -83,6 +83,29 @@ def test_samples_stored_under_another_form_do_not_stop_history(database, live):
         samples.add(connection, [once_a_reading, glucose([0], [45])])
         backfill.add(connection, [backfill.Range("p", "", START_NS, START_NS + 1)])
     assert "GlucoseUrgentLow" in {alert.rule for alert in judge_history(database, live)}
+
+
+def test_a_log_from_when_a_signal_had_another_form_does_not_stop_a_restart(database, live):
+    frames = [Readings("p", name, np.array([START_NS]), np.ones(1)) for name in ("motion", "gone")]
+    with database.write() as connection:
+        log.add(connection, log.Entry(1, NOW_NS, [*frames, glucose([0], [45])]))
+    live.restore(database, NOW_NS)
+    assert len(live.tail("p")) == 3
+    with database.read() as connection:
+        assert "GlucoseUrgentLow" in {alert.rule for alert in alerts.find(connection)}
+
+
+def test_a_stale_alert_still_resolves_after_a_restart(database, live):
+    commit(database, live, [glucose([0], [100])])
+    _, writes = live.step([], NOW_NS + MINUTE, 0.0)
+    with database.write() as connection:
+        assert [alert.rule for alert in journal.write(connection, writes).news] == ["SignalStale"]
+    restarted = journal.Journal(live.pipeline.policy)
+    restarted.restore(database, NOW_NS + MINUTE)
+    times_ns = np.arange(5 * MINUTE, 30 * DAY + 1, 5 * MINUTE)
+    commit(database, restarted, [glucose(times_ns, 100 + times_ns // MINUTE % 7)])
+    with database.read() as connection:
+        assert "SignalStale" not in {alert.rule for alert in alerts.active(connection)}
 
 
 def test_a_run_that_fails_to_start_is_tried_again(database, live, monkeypatch):

@@ -23,6 +23,20 @@ rules:
     priority: low
     summary: Glucose is over the study's limit
 """
+FAILS_ONCE = """
+from pathlib import Path
+from vitalward import cli
+from vitalward.daemon import journal
+
+def write(connection, writes, write=journal.write, marker=Path({marker!r})):
+    if writes.entry and not marker.exists():
+        marker.touch()
+        raise MemoryError
+    return write(connection, writes)
+
+journal.write = write
+cli.main()
+"""
 
 
 def test_a_reload_adds_rules_and_a_bad_file_leaves_the_old_ones_running(start):
@@ -104,6 +118,28 @@ def test_a_store_that_cannot_be_written_loses_nothing_and_still_tells_of_an_alar
         until(lambda: heard(nurse, "_system", "MonitoringStopped")[-1]["resolved"])
         assert daemon.request("/-/ready")[0] == 200
         assert daemon.samples("p", "glucose")[1].tolist() == [40]
+        assert len(daemon.alerts("GlucoseUrgentLow")) == 1
+
+
+def test_a_sighup_while_starting_is_a_reload(start):
+    daemon = start()
+    with daemon.starting(lambda: daemon.request("/-/healthy")[0] == 200):
+        daemon.process.send_signal(signal.SIGHUP)
+        until(lambda: daemon.metric("reloads_total", result="success"), 280)
+
+
+def test_a_batch_that_fails_is_not_checkpointed_so_its_alarm_comes_after_the_restart(
+    start, tmp_path
+):
+    (tmp_path / "failing.py").write_text(FAILS_ONCE.format(marker=str(tmp_path / "failed")))
+    with start(program=[tmp_path / "failing.py"]) as daemon:
+        device = daemon.device("p")
+        reading = {"time": now_ns() // 10**6, "value": 40, "unit": "mg/dL"}
+        device.publish("vitalward/in/p/glucose/json", reading)
+        assert daemon.process.wait(60) != 0
+        (daemon.folder / "log").write_text("")
+        daemon.start()
+        device.flush()
         assert len(daemon.alerts("GlucoseUrgentLow")) == 1
 
 

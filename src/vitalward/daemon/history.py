@@ -20,7 +20,6 @@ from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Findings
 from vitalward.pipeline.spans import Span, within
 from vitalward.pipeline.vetting import SCORES
-from vitalward.signals.frames import Waveform
 from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, NEVER
 from vitalward.store import alerts, backfill, samples, verdicts
 from vitalward.store.alerts import StoredAlert
@@ -196,12 +195,7 @@ class _Run:
         cursors_ns = self._cursors_ns
         frames = samples.next_slice(connection, self.patient, cursors_ns, self._slice_ns, tail)
         self._now_ns = max([self._now_ns, *(frame.end_ns for frame in frames)])
-        # What was stored while a signal was declared in another form cannot be judged now.
-        catalogue = self.pipeline.policy.catalogue
-        fit = (
-            f for f in frames if isinstance(f, Waveform) == (catalogue[f.signal].form == "waveform")
-        )
-        outcome = self.pipeline.update(fit, self._now_ns)
+        outcome = self.pipeline.update(frames, self._now_ns)
         self._findings.add(outcome)
         self._journal.keep_trends([self.patient], outcome.series, clock_s)
 

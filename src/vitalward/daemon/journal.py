@@ -105,10 +105,8 @@ class Journal:
                     unfit.append(saved.patient)
             for self._position, received_ns, logged in log.entries(connection):
                 frames = [frame for frame in logged if positions[frame.patient] < self._position]
-                # A signal that the settings no longer declare is still stored.
-                known = [frame for frame in frames if frame.signal in pipeline.policy.catalogue]
                 if frames:
-                    self._take(frames, pipeline.update(known, received_ns), 0.0, writes)
+                    self._take(frames, pipeline.update(frames, received_ns), 0.0, writes)
             self._position = log.last_position(connection)
             for patient in unfit:
                 self.save_soon(patient)
@@ -175,6 +173,10 @@ class Journal:
         for slot in outcome.late:
             tail = tails[patients[slot]]
             tail.due_s = min(tail.due_s, clock_s + CHECKPOINT_AFTER_LATE_S)
+        for alert in outcome.alerts:
+            if alert.rule == "SignalStale":  # raised by the clock, which the log does not hold
+                tail = self._tail(alert.patient, clock_s)
+                tail.due_s = min(tail.due_s, clock_s)
         writes.alerts += outcome.alerts
         writes.spans += [(patients[r.slot], r.signal, span_of(r)) for r in outcome.rulings]
         for slot, start_ns, end_ns in outcome.missed:

@@ -59,6 +59,7 @@ class Daemon:
         self.logins = Logins(self._live_hashes, self.metrics)
         self.transport = self._transport()
         self._stack = AsyncExitStack()
+        self._reload_wanted = asyncio.Event()  # also by a SIGHUP that comes before we are ready
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
@@ -66,6 +67,7 @@ class Daemon:
         return self.ward.problem if self.ward else "Monitoring has not started yet"
 
     async def __aenter__(self) -> Self:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload_wanted.set)
         async with AsyncExitStack() as stack:
             self.storage = stack.enter_context(Storage(self.settings.data_dir))
             with self.storage.database.read() as connection:
@@ -114,12 +116,17 @@ class Daemon:
         """Monitor until SIGINT or SIGTERM. SIGHUP reloads the rules."""
         assert self.ward
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, self.reload)
+        self.spawn(self._follow_reloads(), "reloading")
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self.ward.stop)
         await self.ward.run()
         await self.delivery.drain(DRAIN_S)
         log.info("stopping")
+
+    async def _follow_reloads(self) -> None:
+        while await self._reload_wanted.wait():
+            self._reload_wanted.clear()
+            self.reload()
 
     def reload(self) -> None:
         assert self.ward

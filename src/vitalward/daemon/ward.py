@@ -39,9 +39,9 @@ from vitalward.store.handling.cases import Case, Change
 
 log = logging.getLogger(__name__)
 
-# A batch has a fixed cost, so messages gather for a moment, but only while more keep coming: a
-# sender that waits for its acknowledgements must not also wait for us.
-GATHER_S = 0.06
+# A batch has a fixed cost, so batches start this far apart, but only while more messages keep
+# coming: a sender that waits for its acknowledgements must not also wait for us.
+GATHER_S = 0.09
 GATHER_PAUSE_S = 0.003
 GATHER_MOST = 1_000
 # With no messages, time still passes for staleness and checkpoints.
@@ -90,8 +90,8 @@ class Ward:
         self._reports: list[Alert] = []
         self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
         self._idle: asyncio.Timeout | None = None
-        self._stopping = self._has_turned = False
-        self._connected_s = self._turned_s = time.monotonic()
+        self._stopping = self._has_turned = self._is_ahead_of_store = False
+        self._connected_s = self._turned_s = self._taken_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
         self.unpacker = Unpacker(self, storage, metrics)
         self.keyring = Keyring(storage, settings.key_file)
@@ -177,14 +177,17 @@ class Ward:
         self.pipeline.awake_ns, self._turned_s = time.time_ns(), time.monotonic()
         while not self._stopping:
             await self._gather()
+            self._is_ahead_of_store, self._taken_s = True, time.monotonic()
             await self._turn()
+            self._is_ahead_of_store = False
             self._turned_s, self._has_turned = time.monotonic(), True
 
     async def finish(self) -> None:
         """Once the transport has closed, store what it still holds, and empty the log."""
         self._stopping = True
         while self._transport.pending or self.journal.unsaved:
-            if "MonitoringStopped" in self._conditions.open:
+            # After a failed batch a checkpoint would hide its frames from the next start.
+            if self._is_ahead_of_store or "MonitoringStopped" in self._conditions.open:
                 return
             self.journal.save_all_soon()
             await self._batch(self._transport.take())
@@ -198,7 +201,7 @@ class Ward:
             async with asyncio.timeout(IDLE_TICK_S) as self._idle:
                 await transport.wait()
         self._idle = None
-        deadline_s, seen = time.monotonic() + GATHER_S, 0
+        deadline_s, seen = self._taken_s + GATHER_S, 0
         while seen < transport.pending < GATHER_MOST and time.monotonic() < deadline_s:
             seen = transport.pending
             await asyncio.sleep(GATHER_PAUSE_S)

@@ -17,7 +17,7 @@ from vitalward.pipeline.watchdog import Watchdog
 from vitalward.settings import Policy
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_BELOW_RANGE_MG_DL
-from vitalward.signals.frames import Frame
+from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.state import Stateful, StateTable
 from vitalward.signals.times import NEVER
 
@@ -92,7 +92,12 @@ class Pipeline:
             by_signal[frame.signal].append(frame)
         batch = Batch()
         known = self.slots
-        for signal, own in by_signal.items():
+        for signal, sent in by_signal.items():
+            # Stored frames may be from when the settings declared a signal otherwise.
+            declared = self.policy.catalogue.get(signal)
+            form = Waveform if declared and declared.form == "waveform" else Readings
+            if not declared or not (own := [frame for frame in sent if isinstance(frame, form)]):
+                continue
             slots = [known[f.patient] if f.patient in known else self.slot(f.patient) for f in own]
             quiet_ns = self._quiet.rows["until_ns"]
             self._lane(signal).take(np.array(slots), own, now_ns, self.patients, quiet_ns, batch)

@@ -1,6 +1,7 @@
 """`vitalward run`."""
 
 import shlex
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -42,6 +43,7 @@ def run(
     rules: Rules = None,
 ) -> None:
     """Run the daemon. SIGHUP reloads the rules."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon listens for it
     import asyncio
 
     from vitalward.daemon.logs import log_to_stderr
