@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import time
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -14,9 +15,13 @@ from tests.daemon.running import until
 from vitalward.cli import app
 from vitalward.compression import CODECS, decode
 from vitalward.compression.codecs import encode, find_beats, learn_model
+from vitalward.daemon.decoding import Decoder
+from vitalward.daemon.metrics import Metrics
 from vitalward.sensor import Sensor, parse_url
 from vitalward.sensor.compressing import CompressingSensor
+from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.times import FOREVER, NEVER, SECOND
+from vitalward.signals.wire import Refusal
 from vitalward.simulator import VirtualPatient
 from vitalward.simulator.script import Event
 from vitalward.store import codecs, log, samples
@@ -208,6 +213,37 @@ def test_unexplained_beats_raise_an_alert_and_ask_for_the_full_rate(daemon):
     assert np.isnan(stored(daemon, "odd")[0].values).any()
     device.send(*(packed(part, "wavelet") for part in parts[18:]))
     until(lambda: own()[0].resolved_ns)
+
+
+def test_a_sensor_obeys_the_replies_so_that_fibrillation_alarms_through_gencs(daemon):
+    address = parse_url(daemon.device_url("obeys"))
+    allow(daemon, {address.username: "gencs"})
+    ecg, heard = heart("obeys", 110, ("ventricular-fibrillation", 85, 25)), []
+
+    async def wear():
+        async with CompressingSensor(address, {"ecg": "gencs"}, on_notice=heard.append) as sensor:
+            for n, second in enumerate(pieces(ecg, 1)):
+                await sensor.publish(second)
+                if n == 70:
+                    await sensor.send("vitalward/in/obeys/ecg/packed", b"damaged")
+                if n > 60:
+                    await Sensor.flush(sensor)
+                    await asyncio.sleep(0.02)
+
+    asyncio.run(wear())
+    replies = [notice.type for notice in heard if notice.signal]
+    assert replies[:4] == ["model", "resend_model", "model", "send_full_rate"]
+    used = [codec for codec, _ in groupby(frame.codec for frame in stored(daemon, "obeys"))]
+    assert used[:5] == ["wavelet", "gencs", "wavelet", "gencs", "wavelet"]
+    assert "obeys" in {alert.patient for alert in daemon.alerts("VentricularFibrillation")}
+
+
+def test_a_sender_that_a_broker_does_not_name_may_be_only_lossless(daemon):
+    decoder, ecg = Decoder(daemon.database, BUILT_IN, None, Metrics()), heart("unnamed", 4)
+    arguments = {"stream": ("unnamed", "ecg"), "device": None, "reply": lambda *_, **__: None}
+    decoder.check(packet=packed(ecg, "lossless"), **arguments)
+    with pytest.raises(Refusal, match="only a sealed message"):
+        decoder.check(packet=packed(ecg, "wavelet"), **arguments)
 
 
 def test_exports_and_charts_say_what_is_reconstructed(daemon, tmp_path):

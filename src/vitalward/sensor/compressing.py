@@ -50,6 +50,7 @@ class CompressingSensor(Sensor):
         if not isinstance(frame, Waveform) or frame.signal not in self._codecs:
             await super().publish(frame)
             return
+        self.keys.hear(frame)
         stream = frame.patient, frame.signal
         if stream not in self.encoders:
             wire.parse_topic(_topic(stream))
