@@ -13,6 +13,7 @@ Priority = Literal["high", "medium", "low"]
 # Raised on a clock rather than by a formula, so no rule file may take these names.
 BUILT_IN_ALERTS = (
     *("SignalStale", "ClockAhead", "ClockBehind"),
+    *("BeatsUnexplained", "SealedFramesRefused", "UnsealedFrames"),
     *("MonitoringStopped", "MonitoringImpaired", "BrokerUnreachable", "DiskLow"),
     *("DeliveryFailing", "TestNotification", "RecordUnreachable", "RecordRefused", "RecordBehind"),
 )

@@ -1,4 +1,7 @@
-"""The tables. Every time is in nanoseconds since 1970 UTC."""
+"""The tables that the batch loop writes. Other modules here add theirs to `metadata`.
+
+Every time is in nanoseconds since 1970 UTC.
+"""
 
 from typing import Any
 
