@@ -204,11 +204,16 @@ def fail(connection: Connection, who: str, window: Window, cause: str, now_ns: i
     return _end(connection, who, window, cause, now_ns)
 
 
-def shut_out(connection: Connection, who: str, device: str, now_ns: int) -> int:
-    """Revoke a device's keys and close its window. Returns how many keys there were."""
+def cancel(connection: Connection, who: str, device: str, now_ns: int) -> None:
+    """Close a device's window, if it has one."""
     for window in unended(connection):
         if window.device == device:
             fail(connection, who, window, "cancelled", now_ns)
+
+
+def shut_out(connection: Connection, who: str, device: str, now_ns: int) -> int:
+    """Revoke a device's keys and close its window. Returns how many keys there were."""
+    cancel(connection, who, device, now_ns)
     return keys.revoke(connection, who, now_ns, keys.keys.c.device == device)
 
 

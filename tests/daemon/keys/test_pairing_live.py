@@ -21,7 +21,7 @@ from vitalward.security.by_secret import BySecret, new_code
 from vitalward.security.channel import Kind, Proof
 from vitalward.security.pairing import Pairing
 from vitalward.sensor import Sensor, parse_url, play
-from vitalward.sensor.pairing import load_key
+from vitalward.sensor.pairing import load_key, save_key
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import SECOND
 from vitalward.store import keys
@@ -237,6 +237,20 @@ def from_the_command_line(daemon):
                 sensor.kill()
 
 
+def two_simulated_devices(daemon):
+    (patch, key), wrist = provision(daemon, "both", "ecg"), daemon.device_url("both")
+    save_key(daemon.folder / "patch.key", key)
+    window, _ = ask(daemon, wrist, None, "ppg")
+    worn = "--signals", "ecg", "--to", f"{patch}?key={daemon.folder}/patch.key"
+    worn += "--signals", "ppg", "--to", f"{wrist}?key={daemon.folder}/wrist.key&pair=heartbeat"
+    simulate = [sys.executable, "-m", "vitalward", "simulate", "--patient", "both", *worn]
+    with subprocess.Popen(simulate) as sensors:
+        try:
+            return window.method, outcome(daemon, window)
+        finally:
+            sensors.kill()
+
+
 CASES = {
     "wearer": lambda d: by_body(d, "wearer", None, "ppg", 1),
     "pska": lambda d: by_body(d, "pska", "pska", "ecg_2", 1, shape="ecg"),
@@ -248,7 +262,7 @@ CASES = {
         case.__name__: case
         for case in (
             *(relay_of_a_secret, relay_of_a_heartbeat, reflection, replay),
-            *(downgrade, wrong_code, from_the_command_line),
+            *(downgrade, wrong_code, from_the_command_line, two_simulated_devices),
         )
     },
 }
@@ -298,6 +312,10 @@ def test_a_weaker_method_is_not_answered(ended):
 def test_commands_pair_and_rotate_with_no_frame_refused(daemon, ended):
     assert ended("from_the_command_line") == (("paired", 0), None, 0o600)
     assert not [a for a in daemon.alerts() if a.patient == "typed" and "Frames" in a.rule]
+
+
+def test_simulate_puts_two_devices_on_one_body(ended):
+    assert ended("two_simulated_devices") == ("heartbeat", "paired")
 
 
 def test_one_window_is_open_at_a_time_and_all_are_audited(daemon, ended):

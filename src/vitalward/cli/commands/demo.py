@@ -2,6 +2,7 @@
 
 import socket
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +11,7 @@ import typer
 
 if TYPE_CHECKING:
     from vitalward.store.alerts import StoredAlert
+    from vitalward.store.pairings import Window
 
 app = typer.Typer()
 
@@ -52,7 +54,7 @@ def demo(
             link = await login_link(daemon)
             typer.echo(f"\nOpen the dashboard, logged in:\n  {link}")
             typer.echo(f"\nMetrics: {daemon.url}/metrics\nCtrl-C stops.\n")
-            daemon.spawn(run_ward(daemon), "the simulated ward")
+            daemon.spawn(run_ward(daemon, _print_pairing), "the simulated ward")
             if duration_ns is not None:
                 asyncio.get_running_loop().call_later(duration_ns / SECOND, daemon.ward.stop)
             await daemon.serve()
@@ -71,10 +73,14 @@ def _free_address(port: int) -> str:
     return f"127.0.0.1:{port}"
 
 
+def _print_pairing(window: "Window") -> None:
+    word = "refused" if window.cause else "paired"
+    why = window.as_json()["explanation"] or "it feels the same heartbeat as the sealed ECG"
+    typer.echo(f"{time.strftime('%H:%M:%S')}  {word:<8}  {window.patient}  new PPG sensor: {why}")
+
+
 def _print(news: "Sequence[StoredAlert]") -> None:
     """Leave out the episodes in the hours of glucose that each patient begins with."""
-    import time
-
     from vitalward.signals.times import MINUTE
 
     for alert in news:

@@ -40,6 +40,39 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     # Judge by the route that will answer, which no spelling of the path can disguise.
     resource = request.match_info.route.resource
     path = resource.canonical if resource else request.path
+    secrets = _secrets(request) if path.startswith("/api/") else []
+    try:
+        if secrets:
+            check_failures(request, *secrets)
+        response = await _answer(request, handler, path)
+    except Refused as refusal:
+        response = answer({"error": str(refusal), "field": refusal.field}, refusal.status)
+    if response.status == 401 and secrets:
+        request.app[DAEMON].logins.failed(request.remote or "", *secrets)
+    return response
+
+
+def check_failures(request: web.Request, *secrets: str) -> None:
+    if not request.app[DAEMON].logins.may_try(request.remote or "", *secrets):
+        raise Refused(429, "too many logins from this address have failed; wait a minute")
+
+
+def _secrets(request: web.Request) -> list[str]:
+    """All that the headers offer as a login: a token, a session or an uploader's secret."""
+    offered = (
+        request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")[2].strip(),
+        request.headers.get("api-secret", "").lower(),
+        # A stale cookie must not stand in the way of a new login.
+        "" if _is_logging_in(request) else request.cookies.get(cookie_name(request), ""),
+    )
+    return [secret for secret in offered if secret]
+
+
+def _is_logging_in(request: web.Request) -> bool:
+    return (request.method, request.path) == (hdrs.METH_POST, SESSION_PATH)
+
+
+async def _answer(request: web.Request, handler: Handler, path: str) -> web.StreamResponse:
     if path.startswith(_UNGUARDED):
         return await handler(request)
     try:
@@ -49,8 +82,6 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             if (request.method, path) != (hdrs.METH_POST, SESSION_PATH):
                 _check_login(request, _least_role(request.method, path))
         return await handler(request)
-    except Refused as refusal:
-        return answer({"error": str(refusal), "field": refusal.field}, refusal.status)
     except web.HTTPClientError as error:
         return answer({"error": error.reason.lower(), "field": None}, error.status)
     except DBAPIError as error:

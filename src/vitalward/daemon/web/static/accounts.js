@@ -1,9 +1,9 @@
-// Devices and users, for admins.
+// Devices, their keys, and users, for admins.
 
 import { card, el, facts, table } from "../shared/dom.js";
 import { age, capital, moment, ms } from "../shared/format.js";
 import { api, get } from "./api.js";
-import { ask, choice, field } from "./forms.js";
+import { ask, attempt, choice, field } from "./forms.js";
 import { now } from "./live.js";
 import { loaded } from "./sections.js";
 
@@ -41,8 +41,82 @@ function addButton(title, path, fields, secrets, list) {
   return el(".actions", el("button", { onclick: () => ask(title, fields(), "Add", add) }, title));
 }
 
-/** `search()` gives the text that narrows the list. */
-export function devicesCard(search, signal) {
+const METHODS = [
+  ["", "By heartbeat if possible, or else by a code"],
+  ["heartbeat", "By heartbeat"],
+  ["secret", "By a code"],
+  ["pska", "By PSKA (weak: for study only)"],
+  ["pska-model", "By model-based PSKA (weak: for study only)"],
+];
+
+const pairingPath = (username) => `devices/${encodeURIComponent(username)}/pairing`;
+
+function keysCell({ username, keys, revoked }, onOpen) {
+  const open = async (content) => {
+    const { code, qr } = await api("POST", pairingPath(username), content);
+    onOpen();
+    if (!code) return;
+    const picture = new DOMParser().parseFromString(qr, "text/html").body.firstChild;
+    ask(
+      "Give the sensor this code",
+      [el("p", "It works once, within two minutes."), picture, el("code.secret", code)],
+      "Done",
+    );
+  };
+  const pair = () =>
+    ask(
+      `Pair ${username}`,
+      [
+        field("Signals", text("signals"), "All that it sends, such as ecg, ppg."),
+        field("Method", choice("method", METHODS), "For a heartbeat, the patient keeps still."),
+      ],
+      "Open a window",
+      ({ signals, method }) =>
+        open({ signals: signals.split(/[\s,]+/).filter(Boolean), method: method || null }),
+    );
+  const describe = (key) =>
+    el("div", `${key.signals.join(", ")}: ${key.state === "live" ? "sealed" : "key revoked"}`);
+  const rotate = attempt(() => open({ method: "renewal" }));
+  return [
+    keys.length ? keys.map(describe) : el("div", "Not sealed"),
+    !revoked &&
+      el(
+        ".actions",
+        el("button", { onclick: pair }, "Pair"),
+        keys.some((key) => key.state === "live") && el("button", { onclick: rotate }, "Rotate"),
+      ),
+  ];
+}
+
+export function pairingsCard(signal) {
+  const outcome = (own) => {
+    if (own.state === "paired") return "Paired";
+    if (own.state === "failed") return el("b.problem", `Not paired: ${own.explanation}`);
+    const cancel = attempt(() => api("DELETE", pairingPath(own.device)).then(list.reload));
+    return [
+      own.state === "begun" ? "The sensor has answered " : "Waiting for the sensor ",
+      el("button", { onclick: cancel }, "Cancel"),
+    ];
+  };
+  const row = (own) => [
+    moment(own.asked),
+    own.patient,
+    el("code", own.device),
+    `${own.signals.join(", ")} by ${own.method}`,
+    outcome(own),
+  ];
+  const list = loaded(
+    () => get("devices/pairings"),
+    ({ pairings }) =>
+      table(["Opened", "Patient", "Device", "For", "Outcome"], pairings.map(row), "None yet."),
+    signal,
+    2_000,
+  );
+  return Object.assign(card("Pairings", list), { reload: list.reload });
+}
+
+/** `search()` gives the text that narrows the list. `onPairing` hears of each new window. */
+export function devicesCard(search, signal, onPairing) {
   const load = async () => {
     const found = (await get("devices")).devices.filter((device) =>
       `${device.patient} ${device.username} ${device.label}`.toLowerCase().includes(search()),
@@ -59,6 +133,7 @@ export function devicesCard(search, signal) {
     el("code", device.username),
     device.label,
     device.last_seen,
+    keysCell(device, onPairing),
     revokeCell(
       device,
       "devices",
@@ -69,7 +144,7 @@ export function devicesCard(search, signal) {
   ];
   const render = ([devices, total]) => [
     table(
-      ["Patient", "Username", "Label", "Last seen", ""],
+      ["Patient", "Username", "Label", "Last seen", "Keys", ""],
       devices.map(row),
       "No device matches.",
     ),

@@ -1,4 +1,4 @@
-// The daemon itself: deliveries, patients' enrolment, devices, users and the rules in force.
+// The daemon itself: deliveries, patients' enrolment, devices, keys, users and the rules in force.
 
 import { alertBadge } from "../shared/badges.js";
 import { card, el, facts, icon, table } from "../shared/dom.js";
@@ -13,7 +13,7 @@ import {
   SECOND,
   signalName,
 } from "../shared/format.js";
-import { devicesCard, usersCard } from "./accounts.js";
+import { devicesCard, pairingsCard, usersCard } from "./accounts.js";
 import { get } from "./api.js";
 import { live, now } from "./live.js";
 import { enrolmentOf } from "./patient.js";
@@ -123,7 +123,8 @@ export function systemView(_, signal) {
     signal,
     10_000,
   );
-  const devices = isAdmin && devicesCard(search, signal);
+  const pairings = isAdmin && pairingsCard(signal);
+  const devices = isAdmin && devicesCard(search, signal, pairings.reload);
   const rules = loaded(
     () => get("rules"),
     (answer) =>
@@ -142,6 +143,7 @@ export function systemView(_, signal) {
     loaded(() => get("system"), overview, signal, 5_000),
     card(null, el(".toolbar", el("h2", "Enrolment"), input), patients),
     devices,
+    pairings,
     isAdmin && usersCard(signal),
     card(
       "Hear the alarm tones",
