@@ -22,6 +22,7 @@ import wfdb
 from benchmarks import recordings
 from vitalward import detect_beats, read_recording
 from vitalward.compression import CODECS, Encoder, compress_block, decode, decompress_block
+from vitalward.compression.codecs import GUARDED
 from vitalward.compression.energy import in_seconds, loopback
 from vitalward.compression.files import Summary, compress_file, decompress_file
 from vitalward.compression.shared_model import is_model, read_model
@@ -38,6 +39,10 @@ BEAT_SYMBOLS = list("NLRBAaJSVrFejnE/fQ?")
 WINDOWS_S = ((0.05, 0.05), (0.1, 0.1), (0.25, 0.4))
 LIVE_S = 420
 CS_S = 360  # Recovery is slow, so `cs` files are measured on this much of each record.
+LIMITS = {
+    "shipped": "",
+    "own": "asystole: 3 s, slow_heart: 44 /min, fast_heart: 125 /min, ventricular_beats: 3",
+}
 EVERY_RECORD = "--all" in sys.argv
 
 
@@ -218,16 +223,19 @@ def distortion():
 
 
 @cache
-def _policy():
-    return Policy(load_rules())
+def _policy(limits="shipped"):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "limits.yaml")
+        path.write_text(f"version: 1\nparameters: {{{LIMITS[limits]}}}\n")
+        return Policy(load_rules([path] if LIMITS[limits] else []))
 
 
 def _with_values(frame, values):
     return Waveform(frame.patient, frame.signal, frame.start_ns, frame.rate_hz, values)
 
 
-def _physiological(frame):
-    found = replay(_policy(), frame.patient, [[frame]]).findings.alerts
+def _physiological(frame, limits):
+    found = replay(_policy(limits), frame.patient, [[frame]]).findings.alerts
     return [alert for alert in found if alert.kind == "physiological"]
 
 
@@ -242,15 +250,21 @@ def _unmatched(alerts, others):
 
 
 def alerts():
-    original = {number: _physiological(frame) for number, frame in some().items()}
-    print("Physiological alerts:", dict(Counter(a.rule for v in original.values() for a in v)))
-    for codec in CODECS:
-        lost, added = Counter(), Counter()
+    """By the shipped limits, which the encoders know, and by a patient's own, which they do not."""
+    print("Physiological alerts: those of the original, then those lost and added by record")
+    ways = [(through_file, codec) for codec in CODECS] + [(live, codec) for codec in GUARDED]
+    for way, codec in ways:
+        rows = {limits: [0, Counter(), Counter()] for limits in LIMITS}
         for number, frame in some().items():
-            again = _physiological(_with_values(frame, through_file(frame, codec)[1]))
-            lost.update(f"{rule} {number}" for rule in _unmatched(original[number], again))
-            added.update(f"{rule} {number}" for rule in _unmatched(again, original[number]))
-        print(f"{codec:9} lost {dict(lost)}, added {dict(added)}")
+            decoded = _with_values(frame, way(frame, codec)[1])
+            for limits, row in rows.items():
+                original, again = (_physiological(f, limits) for f in (frame, decoded))
+                row[0] += len(original)
+                row[1].update(f"{rule} {number}" for rule in _unmatched(original, again))
+                row[2].update(f"{rule} {number}" for rule in _unmatched(again, original))
+        for limits, (count, lost, added) in rows.items():
+            name = f"{codec} {'live' if way is live else 'file'}, {limits}"
+            print(f"{name:24}{count:4}  lost {dict(lost)}, added {dict(added)}", flush=True)
 
 
 def tampering():

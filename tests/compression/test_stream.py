@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from tests.compression.hearts import ecg, seconds
 from vitalward.compression import CODECS, Encoder, decode, is_model, read_model
+from vitalward.compression.codecs import GUARDED
 from vitalward.compression.energy import in_seconds, loopback
 from vitalward.errors import InputError
 from vitalward.monitors.rule_files import load_rules
@@ -53,7 +54,7 @@ def test_asystole_alarms_within_ten_seconds_of_the_last_beat(codec):
     for _, decoded in loopback(Encoder(codec), frames()):
         alerts = ward.feed([decoded.waveform]).alerts if decoded else ()
         if asystole := [alert for alert in alerts if alert.rule == "Asystole"]:
-            assert decoded.codec == codec
+            assert decoded.codec == ("lossless" if codec in GUARDED else codec)
             assert 73 < asystole[0].onset_ns / SECOND < 76
             assert sent_s[-1] - asystole[0].onset_ns / SECOND <= 9
             return

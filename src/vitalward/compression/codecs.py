@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.compression import cs, gencs, packets
+from vitalward.compression.alarms import FileGuard
 from vitalward.compression.entropy import finish, reader, writer
 from vitalward.compression.layered import LayerEncoder, decode_layers, gemrem_step, usual_step
 from vitalward.compression.lossless import code_samples
@@ -16,7 +17,7 @@ from vitalward.compression.shared_model import SharedModel, share
 from vitalward.compression.spans import Counts, bridged
 from vitalward.errors import InputError
 from vitalward.models import beat_model
-from vitalward.models.beats import detect_beats
+from vitalward.models.beats import MIN_RATE_HZ, detect_beats
 from vitalward.signals import wire
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import SECOND
@@ -26,6 +27,8 @@ Indices = NDArray[np.int64]
 
 CODECS: tuple[Codec, ...] = get_args(Codec)
 NEED_A_MODEL: tuple[Codec, ...] = ("model", "gemrem", "gencs")
+# Their encoder has both the original and what it sends, so it can guard beats and alarms.
+GUARDED: tuple[Codec, ...] = ("wavelet", "model", "gemrem")
 DEFAULT_PRDN = 9.0
 LEAST_PRDN, MOST_PRDN = 0.1, 50.0
 MAX_BLOCK_SAMPLES = 2**21  # 120 s at the highest rate, and some
@@ -66,9 +69,9 @@ def check_settings(codec: str, prdn: float) -> None:
 
 
 def has_beats(signal: str, rate_hz: float) -> bool:
-    """Whether the beat model applies: to an ECG at a usual rate."""
+    """Whether the beat model applies: to an ECG at a rate that it and the detector both take."""
     is_ecg = signal.partition("_")[0] == "ecg"
-    return is_ecg and beat_model.MIN_RATE_HZ <= rate_hz <= beat_model.MAX_RATE_HZ
+    return is_ecg and MIN_RATE_HZ <= rate_hz <= beat_model.MAX_RATE_HZ
 
 
 def find_beats(frame: Waveform) -> Indices | None:
@@ -108,11 +111,13 @@ def encode(
     near: Indices | None = None,
     step: float = 0.0,
     beside: tuple[Counts, Counts] = (_NOTHING, _NOTHING),
+    alarms: FileGuard | None = None,
 ) -> Packed:
     """One packet. Without a model, the codecs that need one give a `wavelet` packet.
 
     `near` has the frame's beats, if it is an ECG; `step` is that of the last packet; and `beside`
-    has the samples before and after, which `gencs` senses too.
+    has the samples before and after, which `gencs` senses too. `alarms` has followed the frames
+    before this one.
     """
     if not frame.gain or not 0 < len(frame.samples) <= MAX_BLOCK_SAMPLES:
         raise ValueError(f"a packet holds 1 to {MAX_BLOCK_SAMPLES} int16 samples with a gain")
@@ -131,7 +136,7 @@ def encode(
         code_samples(coder, samples, frame.rate_hz)
         body = finish(coder)
     elif kind in _STATING_ERROR:
-        encoder = LayerEncoder(frame, near, model)
+        encoder = LayerEncoder(frame, near, model, alarms)
         done = encoder.while_matching() if kind == Kind.GEMREM else encoder.within(prdn, step)
         body, step = packets.varint(math.ceil(10 * done.prdn_percent)) + done.body, done.step
     elif model and kind == Kind.GENCS:

@@ -10,8 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from vitalward.compression import packets
+from vitalward.compression.alarms import FileGuard
 from vitalward.compression.codecs import (
     DEFAULT_PRDN,
+    GUARDED,
     NEED_A_MODEL,
     Codec,
     Decoded,
@@ -105,9 +107,9 @@ def compress_file(
     check_settings(codec, prdn)
     summary, chain = Summary(codec=codec, bytes=file.write(MAGIC)), 0
     error = total = squares = known = 0.0
-    level = None
+    level, alarms = None, FileGuard() if codec in GUARDED else None
     for section in _sections(frames):
-        written = _pack_section(section, codec, prdn)
+        written = _pack_section(section, codec, prdn, alarms)
         for packet in written:
             summary.bytes += file.write(packet)
             chain = zlib.crc32(packet[-4:], chain)
@@ -187,11 +189,13 @@ def _sections(frames: Iterable[Waveform]) -> Iterator[list[Waveform]]:
         yield section
 
 
-def _pack_section(section: list[Waveform], codec: Codec, prdn: float) -> list[bytes]:
+def _pack_section(
+    section: list[Waveform], codec: Codec, prdn: float, alarms: FileGuard | None
+) -> list[bytes]:
     signal, rate_hz = section[0].signal, section[0].rate_hz
     if codec in NEED_A_MODEL and not has_beats(signal, rate_hz):
         raise InputError(
-            f"{codec} is for an ECG at 50 to 2,000 Hz, not {signal} at {rate_hz:g} Hz: use wavelet"
+            f"{codec} is for an ECG at 64 to 2,000 Hz, not {signal} at {rate_hz:g} Hz: use wavelet"
         )
     scale, runs = digitise(section, exact=codec == "lossless")
     planes = runs[0].samples.itemsize // 2
@@ -212,11 +216,11 @@ def _pack_section(section: list[Waveform], codec: Codec, prdn: float) -> list[by
     near = find_beats(whole)
     model, step = _learn(whole, near, codec, prdn) if near is not None else (None, 0.0)
     written += [model.packet] if model else []
-    first = 0
+    first, guard = 0, None if near is None else alarms
     for run in runs:
         stop = first + len(run.samples)
         own = None if near is None else near[(near >= first) & (near < stop)] - first
-        written.append(encode(run, codec, prdn, model, near=own, step=step).packet)
+        written.append(encode(run, codec, prdn, model, near=own, step=step, alarms=guard).packet)
         first = stop
     return written
 

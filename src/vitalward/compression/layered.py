@@ -1,7 +1,8 @@
 """`wavelet`, `model` and `gemrem`: beats from the model, if there is one, then wavelet layers.
 
 The first layer covers the whole packet. Each later one is finer, and is zero except where the
-guard found a beat misrepresented. The three codecs differ only in what the encoder chooses to send.
+guards found a beat misrepresented or an alarm changed. The three codecs differ only in what the
+encoder chooses to send.
 """
 
 import math
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from vitalward.compression.alarms import FileGuard
 from vitalward.compression.beat_coding import code_beats
 from vitalward.compression.entropy import Coder, finish, reader, writer
 from vitalward.compression.fidelity import BeatGuard, prdn_percent
@@ -31,6 +33,8 @@ Indices = NDArray[np.int64]
 
 _MAX_LAYERS = 8
 _FINEST_STEP = FRACTION // 8  # so fine that the counts come back exactly
+_ALARM_LAYERS = 3  # of those, kept for the alarms: one nearly exact, then exact ones
+_NEARLY_EXACT_MV = 0.015  # a step
 _TRIALS = 7
 _WEIGHT_ROUNDING = 0.35
 
@@ -50,7 +54,7 @@ class _Canvas:
         self.step = code_bounded(coder, step, 1)
         self._contexts = Contexts(depth(rate_hz))
         self._indices = NO_BEATS.indices
-        self._layers, self._layer_step = 0, self.step
+        self.layers, self._layer_step = 0, self.step
 
     def add_beats(self, beats: Beats, model: SharedModel, *, held: bool) -> None:
         """With `held`, a beat's weights are changes to those of the last beat of its form."""
@@ -66,11 +70,11 @@ class _Canvas:
         step = self._layer_step / FRACTION
         whole = self._contexts.code(self.coder, coefficients / step, self._indices)
         self.values += inverse(whole.astype(np.float64) * step, self._contexts.levels)
-        self._layers += 1
+        self.layers += 1
 
     def another_layer(self, coarsest: float) -> bool:
         """Open a layer with a step of at most this, and half the last. 0 is for no more layers."""
-        if self._layers == _MAX_LAYERS:
+        if self.layers == _MAX_LAYERS:
             return False
         halvings = max(math.ceil(math.log2(self._layer_step / coarsest)), 1) if coarsest else 0
         halvings = code_bounded(self.coder, halvings, 0, 32)
@@ -115,14 +119,23 @@ def gemrem_step(beat: Values) -> float:
 class LayerEncoder:
     """One frame of counts. `near` has the indices of its beats, or is None if it is no ECG."""
 
-    def __init__(self, frame: Waveform, near: Indices | None, model: SharedModel | None) -> None:
+    def __init__(
+        self,
+        frame: Waveform,
+        near: Indices | None,
+        model: SharedModel | None,
+        alarms: FileGuard | None = None,
+    ) -> None:
+        self._alarms, self._gain = alarms, abs(frame.gain)
+        if alarms:
+            alarms.begin(frame)
         self._samples, self._rate_hz = np.asarray(frame.samples, np.int16), frame.rate_hz
         self._values, self._model = bridged(self._samples), model
         self._spans = find_spans(self._samples, frame.rate_hz)
         self._levels = depth(frame.rate_hz)
         self._guard, self._beats = None, NO_BEATS
         if near is not None:
-            self._guard = BeatGuard(self._values, near, frame.rate_hz, abs(frame.gain))
+            self._guard = BeatGuard(self._values, near, frame.rate_hz, self._gain)
             if model:
                 self._beats = model.beats.fit(self._values, near)
 
@@ -183,11 +196,23 @@ class LayerEncoder:
         return canvas
 
     def _guarded(self, canvas: _Canvas) -> Encoded:
-        while True:
+        while self._guard and canvas.layers < _MAX_LAYERS - _ALARM_LAYERS * bool(self._alarms):
             samples = canvas.samples
             error = np.where(samples == MISSING_SAMPLE, 0, self._values - samples)
-            faults, allowed = self._guard.faults(error) if self._guard else (False, 0.0)
-            if not canvas.another_layer(allowed * FRACTION):
-                prdn = prdn_percent(self._samples, samples)
-                return Encoded(finish(canvas.coder), prdn, canvas.step / FRACTION)
+            faults, allowed = self._guard.faults(error)
+            if not allowed:
+                break
+            canvas.another_layer(allowed * FRACTION)
             canvas.add_layer(transform(np.where(faults, error, 0.0), self._levels))
+        step = max(_NEARLY_EXACT_MV / self._gain * FRACTION, _FINEST_STEP)
+        while self._alarms and (faults := self._alarms.faults(canvas.samples)).any():
+            if not canvas.another_layer(step):
+                break
+            # The last layer leaves no chance to try again, so it makes every sample exact.
+            faults |= canvas.layers == _MAX_LAYERS - 1
+            error = np.where(faults, self._values - canvas.values, 0.0)
+            canvas.add_layer(transform(error, self._levels))
+            step = _FINEST_STEP
+        canvas.another_layer(0)
+        prdn = prdn_percent(self._samples, canvas.samples)
+        return Encoded(finish(canvas.coder), prdn, canvas.step / FRACTION)

@@ -6,8 +6,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from vitalward.compression import cs, gencs
+from vitalward.compression.alarms import LiveGuard
 from vitalward.compression.codecs import (
     DEFAULT_PRDN,
+    GUARDED,
     Codec,
     check_settings,
     encode,
@@ -40,7 +42,8 @@ class Encoder:
     """Packs one waveform of one sensor. It reads no clock: time is counted in samples.
 
     Publish all that `feed` and `flush` return, in order. Model offers are among the packets, and
-    repeat until `acknowledge` is called. Until then the packets are `wavelet`.
+    repeat until `acknowledge` is called. Until then the packets are `wavelet`. While an ECG's
+    rhythm is near an alarm, `wavelet`, `model` and `gemrem` send `lossless` packets.
     """
 
     def __init__(self, codec: Codec, prdn: float = DEFAULT_PRDN) -> None:
@@ -51,6 +54,7 @@ class Encoder:
         self._pending: Waveform | None = None
         self._before: Counts = np.empty(0, np.int16)
         self._format = (0.0, 0.0)
+        self._alarms: LiveGuard | None = None
         self._history: deque[Counts] = deque()
         self._lesson_s = self._until_lesson_s = float(FIRST_LESSON_S)
         self._until_offer_s = self._full_rate_s = self._step = 0.0
@@ -59,7 +63,9 @@ class Encoder:
         """The packets that this frame completes. A gap, or a new rate or gain, ends a packet."""
         if not frame.gain:
             raise InputError("a codec takes a converter's counts: give int16 samples and a gain")
-        out = []
+        if not len(frame.samples):
+            return []
+        out, fresh = [], frame
         if waiting := self._pending:
             jitter_ns = max(_JITTER_NS, SECOND / frame.rate_hz / 2)
             joins = abs(frame.start_ns - waiting.end_ns) < jitter_ns
@@ -75,6 +81,10 @@ class Encoder:
             self._format, self.model, self.offered = (frame.rate_hz, frame.gain), None, None
             self._history.clear()
             self._lesson_s = self._until_lesson_s = float(FIRST_LESSON_S)
+            guarded = self.codec in GUARDED and has_beats(frame.signal, frame.rate_hz)
+            self._alarms = LiveGuard(frame.rate_hz) if guarded else None
+        if self._alarms:
+            self._alarms.hear(fresh)
         self._pending = frame = replace(frame, samples=np.array(frame.samples, np.int16))
         full = max(int(PACKET_S * frame.rate_hz), 1)
         while self._pending and len(self._pending.samples) >= full:
@@ -110,7 +120,7 @@ class Encoder:
             count -= gencs.block_samples(rate_hz)
         elif codec == "cs" and not last:
             count = count // cs.BLOCK * cs.BLOCK or count
-        elif codec in ("wavelet", "model", "gemrem"):
+        elif codec in GUARDED:
             near = find_beats(replace(waiting, samples=np.r_[self._before, samples[:count]]))
         if near is not None:
             near = near - len(self._before)
@@ -120,13 +130,16 @@ class Encoder:
                 if len(near) > 1 and near[-1] > count - 2 * _UNDECIDED_S * rate_hz:
                     count = min(count, int(boundary(near[-2], near[-1], rate_hz)))
             near = near[(near >= 0) & (near < count)]
+        if self._alarms and self._alarms.needs_exact(count):
+            codec = "lossless"
 
         start_ns = (waiting.start_ns + 500) // 1_000 * 1_000  # a shorter header
         frame = replace(waiting, start_ns=start_ns, samples=samples[:count])
         beside = self._before, samples[count:]
-        packet, self._step = encode(
+        packet, step = encode(
             frame, codec, self.prdn, self.model, near=near, step=self._step, beside=beside
         )
+        self._step = step or self._step
         self._before = np.r_[self._before, samples[:count]][-int(_CONTEXT_S * rate_hz + 1) :]
         self._pending = waiting.cut(count, len(samples)) if count < len(samples) else None
         self._full_rate_s -= count / rate_hz

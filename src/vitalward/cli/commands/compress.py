@@ -56,6 +56,8 @@ def compress(
         raise InputError("one file is compressed at a time: name one, or join them with --patient")
     if prdn is not None and codec not in ("wavelet", "model"):
         typer.echo(f"note: {codec} is not held to --prdn: only wavelet and model are", err=True)
+    if codec in ("cs", "gencs"):
+        typer.echo(f"note: {codec} can lose or add alerts: keep the original", err=True)
     limit = DEFAULT_PRDN if prdn is None else prdn
     check_settings(codec, limit)
     sources = [*reading.files, *(path.with_suffix(".dat") for path in reading.files if path.name)]

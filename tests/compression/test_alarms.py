@@ -1,0 +1,82 @@
+import io
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from tests.compression.hearts import ecg
+from vitalward import read_recording
+from vitalward.compression import Encoder, files
+from vitalward.compression.codecs import GUARDED
+from vitalward.compression.energy import in_seconds, loopback
+from vitalward.compression.files import Summary, compress_file, decompress_file
+from vitalward.monitors.rule_files import load_rules
+from vitalward.pipeline.replay import Replay, replay
+from vitalward.settings import Policy
+from vitalward.signals.frames import Waveform
+from vitalward.signals.times import MILLISECOND, SECOND
+
+POLICY = Policy(load_rules())
+
+
+def alerts(frames):
+    found = replay(POLICY, "p", [[replace(f, patient="p")] for f in frames]).findings.alerts
+    return sorted((a.rule, a.raised_ns / SECOND) for a in found if a.kind == "physiological")
+
+
+def through_file(frames, codec, prdn=9.0):
+    file = io.BytesIO()
+    compress_file(frames, file, codec, prdn)
+    return list(decompress_file(io.BytesIO(file.getvalue()), Summary()))
+
+
+def assert_same(found, wanted):
+    assert wanted
+    assert [rule for rule, _ in found] == [rule for rule, _ in wanted]
+    assert [s for _, s in found] == pytest.approx([s for _, s in wanted], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("108", "wavelet"), ("108", "model"), ("205", "gemrem")]
+)
+def test_a_file_keeps_alerts_that_only_just_reach_their_limits(data, name, codec):
+    values = read_recording(data / f"mitdb/{name}.hea", channels={"ecg": "1"}).samples("ecg").values
+    original = [Waveform("p", "ecg", 0, 360.0, values)]
+    assert_same(alerts(through_file(original, codec)), alerts(original))
+
+
+@pytest.mark.parametrize("codec", GUARDED)
+def test_alerts_survive_the_coarsest_setting_across_sections_and_gaps(codec, monkeypatch):
+    monkeypatch.setattr(files, "SECTION_SAMPLES", 10_000)
+    frame = ecg(120, "ventricular-fibrillation", 85, 12)
+    original = [frame.cut(0, 5_000), frame.cut(5_500, len(frame.samples))]
+    assert_same(alerts(through_file(original, codec, 50)), alerts(original))
+
+
+@pytest.mark.parametrize("codec", GUARDED)
+@pytest.mark.parametrize("jitter_ms", [0, 10])
+def test_a_stream_is_exact_near_an_alarm_and_only_there(codec, jitter_ms):
+    frames = [
+        replace(frame, start_ns=frame.start_ns + i % 2 * jitter_ms * MILLISECOND)
+        for i, frame in enumerate(in_seconds([ecg(120, "ventricular-tachycardia", 75, 15)]))
+    ]
+    sent = [
+        (d.waveform.start_ns / SECOND, d.exact) for _, d in loopback(Encoder(codec), frames) if d
+    ]
+    assert {exact for at_s, exact in sent if 78 < at_s < 90} == {True}
+    assert {exact for at_s, exact in sent if at_s < 68 or at_s > 105} == {False}
+
+
+@pytest.mark.parametrize("codec", ["cs", "gencs"])
+@pytest.mark.parametrize("at_s", [80, 83])
+def test_a_sensing_codec_alarms_for_fibrillation_within_ten_seconds(codec, at_s):
+    frames = in_seconds([ecg(at_s + 10, "ventricular-fibrillation", at_s, 10)])
+    ward, rules = Replay(POLICY, "p"), set()
+    for _, decoded in loopback(Encoder(codec), frames):
+        rules |= {alert.rule for alert in (ward.feed([decoded.waveform]).alerts if decoded else ())}
+    assert "VentricularFibrillation" in rules
+
+
+def test_an_ecg_too_slow_for_the_detector_is_still_compressed():
+    (back,) = through_file([replace(ecg(60), rate_hz=50.0)], "wavelet")
+    assert np.corrcoef(back.values, ecg(60).values)[0, 1] > 0.99
