@@ -107,6 +107,22 @@ def test_a_discharge_ends_alerts_on_record_and_only_new_data_readmits(daemon):
     assert "ClockAhead" in active(daemon, "c")
 
 
+def test_backfill_after_a_discharge_leaves_no_alert_to_mask_the_next_low(daemon):
+    device, at_ns = daemon.device("gone"), now_ns() - MINUTE
+    send(device, "gone", (at_ns - 15 * MINUTE, 100), (at_ns, 45))
+    act(daemon, care.discharge, "gone", "")
+    send(device, "gone", (at_ns - 5 * MINUTE, 50))
+    [case] = until(
+        lambda: [c for c in shown(daemon, "gone", "GlucoseUrgentLow") if c.alert.onset_ns < at_ns]
+    )
+    until(lambda: not active(daemon, "gone"))
+    assert look(daemon, cases.named, [case.alert.id])[0].alert.evidence["ended_by"] == "discharge"
+    assert look(daemon, care.of, "gone").state == "discharged"
+    act(daemon, cases.acknowledge, case.alert.id, "")
+    send(device, "gone", (at_ns + SECOND, 44))
+    assert [c.sounding for c in shown(daemon, "gone", "GlucoseUrgentLow")] == [True]
+
+
 def test_limits_lie_on_the_files_survive_a_reload_and_judge_history(daemon):
     device, at_ns = daemon.device("filed"), now_ns()
     send(device, "filed", (at_ns - 10 * MINUTE, 120))

@@ -183,9 +183,24 @@ class Handling:
                 self._apply(action, view.cares.get(action.patient) or Care(action.patient))
                 self._ward.followed = action.id
             self._screen.replace(patients, view, (change.case for change in changes))
+            self._end_reopened(view)
             if changes:
                 self._delivery.wake()
             return True
+
+    def _end_reopened(self, view: View) -> None:
+        """Backfill can reopen what a discharge ended. No data will come to end it, and once it is
+        acknowledged it would swallow the same alarm of whoever is admitted next."""
+        for patient in {
+            alert.patient
+            for alert, _ in view.cases
+            if alert.patient in self._screen.discharged
+            and alert.resolved_ns is None
+            and alert.raised_ns <= self.care(alert.patient).since_ns
+            and "formula" in alert.evidence
+        }:
+            self._ward.end_alerts(patient, "discharge")
+            self._ward.journal.save_soon(patient)
 
     def _review(
         self, connection: Connection, patients: Collection[str], new: Sequence[Action]
