@@ -33,6 +33,15 @@ def test_alerts_come_before_each_patients_summary_and_a_bad_file_stops_no_other(
     assert times["GlucoseLow"] == ("10:05", "10:20")
 
 
+def test_doses_alone_are_not_reported_as_free_of_alerts(vitalward, tmp_path):
+    (tmp_path / "doses.csv").write_text("time,bolus_u\n2027-01-02T10:00Z,2\n2027-01-02T12:00Z,3\n")
+    (tmp_path / "calm.csv").write_text("time,glucose_mg_dl\n2027-01-02T10:00Z,100\n")
+    done = vitalward("replay", tmp_path / "doses.csv", tmp_path / "calm.csv")
+    doses, calm = (done.stdout.partition("calm:")[i] for i in (0, 2))
+    assert "Nothing was monitored: no rule can be judged from bolus alone." in doses
+    assert ("No alerts." in doses, "No alerts." in calm) == (False, True)
+
+
 def test_every_true_asystole_in_the_challenge_raises_its_alert(vitalward, data):
     headers = sorted((data / "challenge2015").glob("*.hea"))
     true = {h.stem for h in headers if "#Asystole\n#True alarm" in h.read_text()}

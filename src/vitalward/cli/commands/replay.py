@@ -14,6 +14,7 @@ from vitalward.errors import InputError
 
 if TYPE_CHECKING:
     from vitalward.pipeline.replay import Replay
+    from vitalward.settings import Policy
     from vitalward.signals.recordings import Recording
 
 app = typer.Typer()
@@ -85,7 +86,7 @@ def replay(
             for line in [*(alert.as_json() for alert in run.findings.alerts), run.summary()]:
                 typer.echo(json.dumps(line))
         else:
-            _print(run)
+            _print(run, policy)
 
     try:
         reading.each(judge, policy.catalogue)
@@ -94,7 +95,7 @@ def replay(
             page.write()
 
 
-def _print(run: "Replay") -> None:
+def _print(run: "Replay", policy: "Policy") -> None:
     from vitalward.signals.times import SECOND, format_duration, format_time
 
     summary = run.summary()
@@ -111,7 +112,10 @@ def _print(run: "Replay") -> None:
         }
         for alert in run.findings.alerts
     ]
-    print_table(rows, empty="No alerts.")
+    heard, rules = run.extents_ns.keys(), policy.rule_set.rules.values()
+    is_monitored = any(heard >= set(rule.measured) for rule in rules)
+    nothing = f"Nothing was monitored: no rule can be judged from {', '.join(sorted(heard))} alone."
+    print_table(rows, empty="No alerts." if is_monitored else nothing)
     for signal, seconds in summary["vetting_seconds"].items():
         shares = (
             f"{verdict.replace('_', ' ')} {format_duration(round(total * SECOND))}"
