@@ -1,7 +1,9 @@
 """The dashboard in a real browser, against a real daemon."""
 
+import json
 import re
 import signal
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -9,7 +11,7 @@ from playwright.sync_api import expect
 from tests.daemon.running import until
 from tests.daemon.web.api import Api, glucose, now_ns
 from tests.daemon.web.browser import DESK, PHONE, chromium, fits_width, page_in, pixels_in
-from vitalward.signals.times import DAY, MINUTE, SECOND
+from vitalward.signals.times import DAY, MINUTE, SECOND, format_time
 from vitalward.simulator import Attack, VirtualPatient
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -110,6 +112,48 @@ def test_a_page_that_nobody_has_touched_warns_that_it_is_silent(daemon, api, pag
     until(lambda: "Alarms are silent" in protocol.send("Runtime.evaluate", ask)["result"]["value"])
     page.keyboard.press("Space")
     expect(page.get_by_text("Alarms are silent")).to_have_count(0)
+
+
+def test_nothing_answered_quietened_or_left_from_before_hides_an_alarm(daemon, api, page):
+    """The stream is played by hand, for states that a daemon passes through too briefly."""
+    sockets = []
+    page.route_web_socket("**/api/stream", lambda socket: sockets.append(socket))
+
+    def tell(changes=(), *, full=False, problem=None):
+        state = {"time": format_time(time.time_ns()), "problem": problem, "full": full}
+        changes = {field: {"flo": value} for field, value in dict(changes).items()}
+        sockets[-1].send(json.dumps({"type": "ward", **state, "changes": changes}))
+
+    daemon.device("flo").send([glucose("flo", [45])])
+    waiting = api.alert("flo", "GlucoseUrgentLow")
+    api(f"alerts/{waiting['id']}/acknowledge", {})
+    answered = api.alert("flo", "GlucoseUrgentLow")
+    waiting |= {"id": "earlier", "resolved": waiting["raised"]}
+    rates = {"heart_rate": 4, "pulse_rate": 58}
+    ward = {"alerts": [answered, waiting], "freshness": dict.fromkeys(rates, "fresh"), **rates}
+    visit(page, daemon, api.token)
+    until(lambda: page.title() and sockets)
+    tell(ward, full=True)
+    expect(tile(page, "flo")).to_have_class(re.compile("sounding high"))
+    expect(tile(page, "flo").locator(".heart_rate")).to_contain_text("pulse 58")
+
+    banner, quiet = page.locator(".banner.alarm"), page.get_by_role("button", name="Quiet")
+    tell(problem="Stopped")
+    expect(banner).to_contain_text("Stopped")
+    quiet.click()
+    expect(quiet).to_have_attribute("aria-pressed", "true")
+    tell()
+    expect(banner).to_have_count(0)
+    tell(problem="Stopped")
+    expect(quiet).to_have_attribute("aria-pressed", "false", timeout=3_000)
+
+    old = sockets[-1]
+    old.close()
+    until(lambda: page.title() and sockets[-1] is not old)
+    tell()
+    expect(banner).to_contain_text("still reading its patients")
+    tell(ward, full=True)
+    expect(banner).to_have_count(0)
 
 
 def test_a_clinician_snoozes_sets_limits_pauses_and_discharges(daemon, api, page):

@@ -74,7 +74,7 @@ function hangUp() {
 function connect() {
   hangUp();
   triedAt = performance.now();
-  let leastLate = -Infinity;
+  let [leastLate, isWhole] = [-Infinity, false];
   socket = new WebSocket(new URL("api/stream", location.href.replace(/^http/, "ws")));
   socket.onopen = () => watch(watched);
   socket.onclose = () => {
@@ -88,6 +88,9 @@ function connect() {
     // A message counts from when it was sent, so a link that only trickles is lost too.
     offset = leastLate = Math.max(leastLate, ms(message.time) - performance.now());
     heardAt = ms(message.time) - offset;
+    // Until this connection has given the whole ward, the page holds what an earlier one said.
+    isWhole ||= message.full;
+    if (!isWhole && live.hasWard) message.problem ??= "The daemon is still reading its patients";
     take(message);
   };
 }

@@ -67,6 +67,8 @@ export function togglePause() {
 /** Call often, with the tone of everything that should sound, by a key that names it. */
 export function sound(tones) {
   current = tones;
+  // What stops and comes back is a new alarm.
+  for (const key of pause.covers) if (!tones.has(key)) pause.covers.delete(key);
   if (pausedFor() && [...tones.keys()].some((key) => !pause.covers.has(key))) pause.until = 0;
   const wanted = new Set(tones.values());
   const name = WORST_FIRST.find((tone) => wanted.has(tone));

@@ -16,6 +16,9 @@ const TRENDS = [
   [-Infinity, "falling very fast", 90],
 ];
 
+// Beats a minute. Two sensors on one heart stay closer than this.
+const RATES_APART = 20;
+
 const VITALS = {
   glucose: { name: "Glucose", signal: "glucose", unit: "mg/dL" },
   heart_rate: { name: "Heart rate", signal: "ecg", unit: "/min" },
@@ -38,6 +41,13 @@ function reading(patient, key) {
   const isManipulated = patient.trust[signal] === "manipulated";
   const isGlucose = key === "glucose";
   const since = isGlucose && age(now() - ms(patient.glucose_time));
+  // A tile has no room for both rates, and a pulse that goes on tells a loose lead from an arrest.
+  const pulse =
+    key === "heart_rate" &&
+    patient.freshness.pulse_rate === "fresh" &&
+    patient.pulse_rate != null &&
+    Math.abs(patient.pulse_rate - (patient.heart_rate ?? 0)) > RATES_APART &&
+    `pulse ${patient.pulse_rate}`;
   return {
     key,
     text: number(patient[key] ?? "?", unit),
@@ -47,7 +57,9 @@ function reading(patient, key) {
       patient.glucose_rate != null &&
       TRENDS.find(([least]) => patient.glucose_rate >= least).slice(1),
     alarm: !isStale && active.find((alert) => alert.kind === "physiological")?.priority,
-    note: [isStale && "stale", since, isManipulated && "may be false"].filter(Boolean).join(", "),
+    note: [isStale && "stale", since, isManipulated && "may be false", pulse]
+      .filter(Boolean)
+      .join(", "),
     isStale,
     isManipulated,
   };

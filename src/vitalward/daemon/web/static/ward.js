@@ -51,11 +51,10 @@ class Tile {
   }
 
   update(patient) {
+    // An episode that was answered must not stand for one that still sounds.
+    const kindOf = (alert) => `${alert.rule} ${alert.signals[0]} ${alert.sounding}`;
     const alerts = worstFirst(patient.alerts).filter(
-      (alert, i, all) =>
-        all.findIndex(
-          (other) => other.rule === alert.rule && other.signals[0] === alert.signals[0],
-        ) === i,
+      (alert, i, all) => all.findIndex((other) => kindOf(other) === kindOf(alert)) === i,
     );
     const loudest = alerts.find((alert) => alert.sounding);
     this.node.className = `tile ${patient.care.state} ${loudest ? `sounding ${loudest.priority}` : ""}`;
