@@ -164,3 +164,16 @@ def test_a_forged_pulse_withholds_all_that_had_not_settled():
     proof_s = bedside.accused_s("ppg")
     assert "consistent" not in bedside.verdicts("ppg", proof_s - 85, proof_s)
     assert bedside.verdicts("ppg", 120, proof_s - 87) == {"consistent"}
+
+
+def test_what_a_failure_left_unjudged_is_withheld_even_after_a_restart(monkeypatch):
+    frames = person()
+    bedside = Bedside().play(frames, end_s=240)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("vitalward.models.cardiac.judge.run", lambda *_: 1 / 0)
+        bedside.play(frames, 240, 241)
+    saved, bedside.vetting = bedside.vetting.save(0), type(bedside.vetting)()
+    assert bedside.vetting.load(0, saved)
+    bedside.play(frames, 241).finish()
+    assert bedside.verdicts("ecg", 160, 241) == {"cannot_judge"}
+    assert bedside.verdicts("ecg", 120, 150) == bedside.verdicts("ecg", 260, 299) == {"consistent"}

@@ -226,3 +226,18 @@ def test_a_corrupt_profile_cannot_be_judged_and_enrolment_starts_again(profile):
     rulings = vet(*wearer(), vetting).rulings
     assert [ruling.verdict for ruling in rulings] == ["cannot_judge", "enrolling", "consistent"]
     assert "corrupt" in rulings[0].reason
+
+
+def test_what_a_failure_left_unjudged_is_withheld_even_after_a_restart(monkeypatch):
+    minutes, values = wearer()
+    before, lost, after = minutes < START, minutes == START, minutes > START
+    failing, restarted = stage(), stage()
+    rulings = vet(minutes[before], values[before], failing).rulings
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("vitalward.models.glucose.vetting.judge", lambda *_: 1 / 0)
+        vet(minutes[lost], [390], failing)
+    assert restarted.load(0, failing.save(0))
+    outcome = vet(minutes[after], values[after], restarted)
+    outcome = outcome._replace(rulings=rulings + outcome.rulings)
+    found = verdicts(outcome, [START - 300, START - 200, START, START + 5]).tolist()
+    assert found == ["consistent", "cannot_judge", "cannot_judge", "consistent"]

@@ -36,6 +36,7 @@ class Finding(IntEnum):
     NEVER_AGREED = 17
     DOUBTFUL = 18
     UNWITNESSED = 19
+    FAILED = 20
 
     OUT_OF_STEP = 30
     ONE_OF_TWO = 31

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from vitalward.models.cardiac import events, findings, judge, merging, profile, repeats
 from vitalward.models.cardiac.events import EVENT, JUDGED, MOTION, SIGNALS
-from vitalward.models.cardiac.layout import PATIENT, Finding, blank_patient
+from vitalward.models.cardiac.layout import AWAY_S, PATIENT, Finding, blank_patient
 from vitalward.models.cardiac.wording import REASONS, read_rulings
 from vitalward.models.rhythm import Beats, Rhythm
 from vitalward.models.verdicts import Ruling, Vetting
@@ -67,16 +67,23 @@ class CardiacVetting:
         """Judge what can be judged by `now_ns`. Call it with no waveforms too, as time passes.
 
         `redrawn` says which segments are a lossy codec's reconstruction. Only timing judges those.
+        If this raises, the next rulings withhold what had not settled, even after a restart.
         """
-        parts = [self._held]
-        for channel, signal in enumerate(SIGNALS):
-            if signal in waveforms and len(waveforms[signal].slots):
-                beats = _NO_BEATS if channel == MOTION else rhythms[signal].beats
-                lossy = (redrawn or {}).get(signal, np.zeros(len(waveforms[signal].slots), bool))
-                parts.append(self._measure(channel, waveforms[signal], lossy, beats, now_ns))
-        merged = merging.merge(parts) if len(parts) > 1 else self._held
-        ready, self._held = merging.split(self._arrivals.rows, merged, now_ns)
-        return self._judge(ready, np.flatnonzero(self._idle_at_ns <= now_ns))
+        try:
+            parts = [self._held]
+            for channel, signal in enumerate(SIGNALS):
+                if signal in waveforms and len(waveforms[signal].slots):
+                    beats = _NO_BEATS if channel == MOTION else rhythms[signal].beats
+                    lossy = (redrawn or {}).get(
+                        signal, np.zeros(len(waveforms[signal].slots), bool)
+                    )
+                    parts.append(self._measure(channel, waveforms[signal], lossy, beats, now_ns))
+            merged = merging.merge(parts) if len(parts) > 1 else self._held
+            ready, self._held = merging.split(self._arrivals.rows, merged, now_ns)
+            return self._judge(ready, np.flatnonzero(self._idle_at_ns <= now_ns))
+        except Exception:
+            self._withhold()
+            raise
 
     def finish(self) -> Vetting:
         """The recordings have ended: judge what was waiting, and settle everything."""
@@ -161,6 +168,15 @@ class CardiacVetting:
                 held["slot"] = slot
                 self._held = merging.merge([self._held, held])
         return sound
+
+    def _withhold(self) -> None:
+        """Anyone's events or rulings may have been lost, so every ruling is to be made again."""
+        tracks, clock = self._patients.rows["tracks"], self._patients.rows["clock"]
+        tracks["finding"][tracks["finding"] == Finding.CONSISTENT] = Finding.FAILED
+        since_ns = np.maximum(tracks["floor_ns"], clock["settled_ns"][:, None])
+        tracks["since_ns"] = tracks["doubt_ns"] = since_ns
+        tracks["unread"] = tracks["finding"] != Finding.NONE
+        tracks["calm_s"] = -AWAY_S  # a recovery is dated back, and must not reach what was lost
 
     def _has(self, slot: int, channel: int) -> bool:
         meters = self._meters[channel].rows

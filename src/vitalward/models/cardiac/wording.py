@@ -22,6 +22,7 @@ REASONS = {
     Finding.NEVER_AGREED: "it has never kept time with the other signals",
     Finding.DOUBTFUL: "the checks neither clear it nor condemn it",
     Finding.UNWITNESSED: "it is reconstructed, and no other sensor keeps time with it",
+    Finding.FAILED: "the model failed",
     Finding.OUT_OF_STEP: "it is out of step with the wearer's other signals",
     Finding.ONE_OF_TWO: "two signals are out of step, and either could be the false one",
     Finding.FOREIGN: "the beats changed at once to a shape that is not the wearer's",

@@ -41,6 +41,11 @@ def to_ruling(change: np.void) -> Ruling:
     return Ruling(slot, "glucose", since_ns, verdict, reason, checks, evidence)
 
 
+def after_failure(slot: int, row: np.void) -> Ruling:
+    since_ns = int(max(row["settled_ns"], row["cleared_ns"]))
+    return Ruling(slot, "glucose", since_ns, _UNJUDGED, "the model failed", (), {})
+
+
 def _evidence(change: np.void) -> dict[str, Any]:
     times_ns, observed, earlier = (
         change[field][: change["shown"]][::-1] for field in ("times_ns", "observed", "earlier")

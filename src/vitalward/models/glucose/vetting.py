@@ -9,13 +9,15 @@ from vitalward.models.glucose import memory, personal
 from vitalward.models.glucose.doses import samples_of
 from vitalward.models.glucose.judge import CHANGE, SCORES, judge
 from vitalward.models.glucose.profiles import pack_profile, unpack_profile
-from vitalward.models.glucose.rulings import MEANINGS, to_ruling
+from vitalward.models.glucose.rulings import MEANINGS, after_failure, to_ruling
 from vitalward.models.verdicts import Ruling, Vetting
 from vitalward.signals.batches import Series
 from vitalward.signals.state import StateTable
 from vitalward.signals.times import DAY, FOREVER, NEVER
 
 _CHANGES_A_CALL = 8192
+# In place of a standing finding: a batch was not judged, and no ruling has said so yet.
+_FAILED = memory.FINDINGS + 1
 
 
 class Enrolment(NamedTuple):
@@ -50,7 +52,23 @@ class GlucoseVetting(StateTable):
         self._scratch = np.empty(memory.HISTORY_POINTS, np.int16)
 
     def update(self, series: Mapping[str, Series]) -> Vetting:
-        """Each score has a sample at each glucose reading."""
+        """Each score has a sample at each glucose reading.
+
+        If this raises, the next call withholds what had not settled, even after a restart.
+        """
+        slots = samples_of(series, "glucose").slots
+        standing, settled_ns = self.rows["standing"], self.rows["settled_ns"]
+        failed = sorted(set(slots[standing[slots] == _FAILED].tolist()))
+        withheld = [after_failure(slot, self.rows[slot]) for slot in failed]
+        standing[failed], before_ns = memory.FINDINGS, settled_ns[slots]
+        try:
+            scores, rulings = self._judge(series)
+        except Exception:
+            standing[slots], settled_ns[slots] = _FAILED, before_ns
+            raise
+        return Vetting(scores, withheld + rulings)
+
+    def _judge(self, series: Mapping[str, Series]) -> Vetting:
         glucose, bolus, carbs, sticks = (
             samples_of(series, name) for name in ("glucose", "bolus", "carbs", "glucose_reference")
         )
