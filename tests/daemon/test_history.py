@@ -11,7 +11,8 @@ from vitalward.daemon.history import History
 from vitalward.settings import load_settings
 from vitalward.signals.frames import Readings, Waveform
 from vitalward.signals.times import DAY, HOUR, MINUTE, SECOND
-from vitalward.store import alerts, backfill, log, samples
+from vitalward.simulator import VirtualPatient
+from vitalward.store import alerts, backfill, log, samples, verdicts
 from vitalward.store.database import Database
 
 START_NS = 1_798_000_000 * SECOND
@@ -83,6 +84,20 @@ def test_samples_stored_under_another_form_do_not_stop_history(database, live):
         samples.add(connection, [once_a_reading, glucose([0], [45])])
         backfill.add(connection, [backfill.Range("p", "", START_NS, START_NS + 1)])
     assert "GlucoseUrgentLow" in {alert.rule for alert in judge_history(database, live)}
+
+
+def test_a_replay_of_last_weeks_glucose_is_caught_when_it_comes_late(database, live):
+    person = VirtualPatient("p", 1, START_NS, signals=["glucose"], glucose_interval_ns=5 * MINUTE)
+    [true] = person.frames(START_NS + 8 * DAY)
+    first, stop = 7 * 288, 7 * 288 + 48
+    commit(database, live, [true.cut(0, first), true.cut(stop, len(true.values))])
+    copied = true.values[288 : 288 + 48]
+    joined = copied - np.linspace(*(copied[[0, -1]] - true.values[[first, stop - 1]]), 48).round()
+    commit(database, live, [Readings("p", "glucose", true.times_ns[first:stop], joined)])
+    judge_history(database, live)
+    with database.read() as connection:
+        spans = verdicts.spans(connection, "p", "glucose", *true.times_ns[[first, stop]].tolist())
+    assert "manipulated" in {span.verdict for span in spans}
 
 
 def test_a_log_from_when_a_signal_had_another_form_does_not_stop_a_restart(database, live):

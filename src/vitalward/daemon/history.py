@@ -20,6 +20,7 @@ from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Findings
 from vitalward.pipeline.spans import Span, within
 from vitalward.pipeline.vetting import SCORES
+from vitalward.signals.frames import Frame
 from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, NEVER
 from vitalward.store import alerts, backfill, samples, verdicts
 from vitalward.store.alerts import StoredAlert
@@ -45,6 +46,8 @@ class _Pace:
 
 _WAVEFORMS = _Pace(5 * MINUTE, 5 * MINUTE, HOUR)
 _READINGS = _Pace(DAY, 3 * HOUR, 14 * DAY)
+# The glucose model looks this far back for a repeat, so a replay does not pass by coming late.
+_RECALLED_NS, _RECALL_SLICE_NS = 28 * DAY, 2 * DAY
 
 
 @dataclass
@@ -189,9 +192,26 @@ class _Run:
         self._slice_ns = min((pace(s).slice_ns for s in self._cursors_ns), default=DAY)
         self._findings = Findings()
         self._now_ns = NEVER
+        self._recall_ns: list[int] = []  # the ends of the stretches to recall, the oldest last
+        if (warm_ns := self._cursors_ns.get("glucose")) is not None:
+            self._recall_ns += range(warm_ns, warm_ns - _RECALLED_NS, -_RECALL_SLICE_NS)
+
+    def _recall(self, connection: Connection, tail: list[Frame]) -> None:
+        end_ns = self._recall_ns.pop()
+        bounds_ns = end_ns - _RECALL_SLICE_NS, end_ns
+        frames = [
+            frame
+            for signal in ("glucose", "bolus", "carbs")
+            for frame in samples.read(connection, self.patient, signal, *bounds_ns, tail)
+        ]
+        if frames:
+            self._findings.add(self.pipeline.update(frames, end_ns))
 
     def advance(self, connection: Connection, clock_s: float) -> Conclusion | None:
         tail = self._journal.tail(self.patient)
+        if self._recall_ns:
+            self._recall(connection, tail)
+            return None
         cursors_ns = self._cursors_ns
         frames = samples.next_slice(connection, self.patient, cursors_ns, self._slice_ns, tail)
         self._now_ns = max([self._now_ns, *(frame.end_ns for frame in frames)])

@@ -33,7 +33,7 @@ class Vetters:
             "glucose": self._glucose,
         }
         self.failed: set[str] = set()
-        self._broken: set[str] = set()
+        self._logged: set[str] = set()
 
     def update(self, batch: Batch, now_ns: int) -> Vetting:
         waveforms = {s: batch.waveforms[s] for s in _READ_BY_HEART if s in batch.waveforms}
@@ -54,10 +54,10 @@ class Vetters:
             try:
                 vetting = vet()
             except Exception:
-                if model not in self._broken:
+                if model not in self._logged:
                     log.exception("the %s model failed", model)
                 self.failed.add(model)
-                self._broken.add(model)
+                self._logged.add(model)
             else:
                 scores |= vetting.scores
                 rulings += vetting.rulings
@@ -73,8 +73,8 @@ class Vetters:
 
     def settled_ns(self, slot: int, signal: str) -> int:
         """The time before which no verdict on a signal will change, but for backfill."""
-        if signal in VETTED["heart"] and "heart" not in self._broken:
+        if signal in VETTED["heart"]:
             return self._heart.settled_ns(slot, signal)
-        if signal == "glucose" and "glucose" not in self._broken:
+        if signal == "glucose":
             return self._glucose.settled_ns(slot)
         return NEVER

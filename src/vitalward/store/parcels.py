@@ -67,7 +67,9 @@ def releasable(
     start_ns, end_ns = bounds_ns
     stored = samples.extents(connection, [patient]).get((patient, signal), (0, -FOREVER))
     # A late frame in the log is not marked as backfill yet, so a verdict around it would vouch.
-    in_order, _ = samples._part([frame for frame in tail if frame.signal == signal], stored[1])
+    in_order, _ = samples.part_in_order(
+        [frame for frame in tail if frame.signal == signal], stored[1]
+    )
     from_ns = start_ns - samples.LONGEST_FRAME_NS
     while from_ns < end_ns and (step := _step(connection, patient, signal, from_ns, in_order)):
         bounds_ns = max(start_ns, step.start_ns), min(end_ns, step.end_ns)

@@ -55,7 +55,7 @@ def add(connection: Connection, frames: Iterable[Frame]) -> Added:
     block_rows, reading_rows, stream_rows, lossy = [], [], [], []
     for (patient, signal), arrivals in by_stream.items():
         start_ns, end_ns = known.get((patient, signal), (FOREVER, NEVER))
-        new, behind = _part(arrivals, end_ns)
+        new, behind = part_in_order(arrivals, end_ns)
         if behind:
             newest_ns = max([end_ns, *(frame.end_ns for frame in new[-1:])])
             stored = [
@@ -86,7 +86,7 @@ def extent(frames: Sequence[Frame]) -> tuple[int, int]:
     return min(frame.start_ns for frame in frames), max(frame.end_ns for frame in frames)
 
 
-def _part(frames: list[Frame], end_ns: int) -> tuple[list[Frame], list[Frame]]:
+def part_in_order(frames: list[Frame], end_ns: int) -> tuple[list[Frame], list[Frame]]:
     """The frames that follow all before them, which are surely new, and the others."""
     starts_ns = np.array([frame.start_ns for frame in frames])
     ends_ns = np.array([end_ns, *(frame.end_ns for frame in frames)])
