@@ -49,7 +49,8 @@ BEDS = {
         [Event("low", -20 * MINUTE), Event("finger-stick", -TRAIL_NS)],
         Attack("glucose-hide-low", -HOUR),
     ),
-    "bed-6": Bed("a lead comes off after 70 s", [Event("lead-off", 70 * SECOND)]),
+    # This heart has an ectopic beat at 71 s. For 5 s its pulse is too poor to lower an alarm.
+    "bed-6": Bed("a lead comes off after 80 s", [Event("lead-off", 80 * SECOND)]),
     "bed-7": Bed("a new PPG sensor pairs by heartbeat, from 80 s", new_ppg="patient"),
     "bed-8": Bed("a PPG sensor on someone else is refused after 140 s", new_ppg="stranger"),
 }

@@ -5,6 +5,7 @@ import pytest
 
 from tests.daemon.nightscout.site import DAY_MS, HOUR_MS, MINUTE_MS, MockSite, now_ms
 from tests.daemon.running import RunningDaemon, until
+from tests.daemon.web.api import Api
 from vitalward.errors import InputError
 from vitalward.store import nightscout
 
@@ -89,6 +90,11 @@ def test_a_site_that_never_gave_glucose_alerts_and_nothing_names_a_patient(daemo
     assert "site 4: the site refuses us" in daemon.log
     shown = daemon.log + daemon.request("/metrics")[1]
     assert not [word for word in (TOKEN, *PATIENTS, sites[3].url) if word in shown]
+    listed = Api(daemon, "porter", "viewer")("system")["nightscout"]
+    entries = {own["patient"]: own for own in listed if own["collection"] == "entries"}
+    assert entries["annika"]["last_read"]
+    assert "refuses us" in entries["dagny"]["error"]
+    assert TOKEN not in str(listed)
 
 
 def test_after_an_outage_longer_than_look_back_nothing_is_missed_or_doubled(daemon, sites):

@@ -1,9 +1,11 @@
 import asyncio
+import http.client
 import json
 import re
 import ssl
 import time
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import aiohttp
@@ -11,14 +13,14 @@ import pytest
 import trustme
 
 from tests.daemon.web.api import Api, glucose
-from vitalward.daemon.web import access, alerts, charts, patients, stream, system
+from vitalward.daemon.web import access, alerts, charts, patients, reports, stream, system
 from vitalward.store import sessions
 from vitalward.store.accounts import add_user
 from vitalward.store.database import Database
 
 ROUTES = [
     (route.method, route.path.replace("{change:resume|discharge}", change))
-    for part in (access, alerts, charts, patients, stream, system)
+    for part in (access, alerts, charts, patients, reports, stream, system)
     for route in part.routes
     for change in ("resume", "discharge")[: 1 + ("{change" in route.path)]
 ]
@@ -121,8 +123,8 @@ def test_revoking_a_user_ends_their_stream(daemon, admin):
     async def watch():
         headers = {"Authorization": f"Bearer {daemon.token('leaver')}"}
         async with (
-            aiohttp.ClientSession(headers=headers) as http,
-            http.ws_connect(f"{daemon.url}/api/stream") as socket,
+            aiohttp.ClientSession(headers=headers) as client,
+            client.ws_connect(f"{daemon.url}/api/stream") as socket,
             asyncio.timeout(30),
         ):
             async for message in socket:
@@ -133,14 +135,24 @@ def test_revoking_a_user_ends_their_stream(daemon, admin):
     assert asyncio.run(watch()) == stream.LOGIN_ENDED
 
 
-def test_under_tls_the_cookie_is_secure(start, tmp_path):
+def test_under_tls_the_cookie_is_secure_and_a_plain_page_is_another_origin(start, tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
     authority.configure_trust(context)
     daemon = start(settings="tls: {certificate: ../pem, key: ../pem}")
     with daemon.starting(lambda: "is monitoring" in daemon.log):
         url = daemon.url.replace("http", "https")
-        assert "Secure" in log_in(url, daemon.token(), context=context).split("; ")
+        token = daemon.token()
+        assert "Secure" in log_in(url, token, context=context).split("; ")
+
+        def status(origin):
+            connection = http.client.HTTPSConnection("127.0.0.1", daemon.http_port, context=context)
+            headers = {"Host": "ward.example", "Origin": origin, "Authorization": f"Bearer {token}"}
+            with closing(connection):
+                connection.request("GET", "/api/session", headers=headers)
+                return connection.getresponse().status
+
+        assert [status(f"{own}://ward.example") for own in ("https", "http")] == [200, 403]
 
 
 def test_idle_sessions_expire_and_their_number_is_bounded(tmp_path):

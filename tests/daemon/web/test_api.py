@@ -72,6 +72,20 @@ def test_a_patient_has_their_last_real_reading_and_says_when_it_is_stale(daemon,
     assert rows["ada"]["trust"] == {"glucose": "enrolling"}
 
 
+def test_a_report_and_a_table_cover_their_period_and_refuse_days_of_waveform(daemon, api):
+    end_ns, device = now_ns() - MINUTE, daemon.device("rep")
+    device.send([glucose("rep", [90, 180], end_ns=end_ns, step_ns=20 * DAY)]).flush()
+    status, page = daemon.request("/api/patients/rep/report?timezone=Asia/Tokyo", token=api.token)
+    assert (status, "times in Asia/Tokyo" in page) == (200, True)
+    table = daemon.request("/api/patients/rep/glucose.csv", token=api.token)[1]
+    assert [line.split(",")[1] for line in table.splitlines()] == ["glucose_mg_dl", "180"]
+    assert api("patients/rep/report?timezone=Mars", status=400)["field"] == "timezone"
+    assert api(f"patients/rep/report{over(0, DAY)}", status=400)["field"] == "start"
+    strips = [Waveform("rep", "ecg", end_ns - days * DAY, 100, np.zeros(100)) for days in (4, 0)]
+    device.send(strips).flush()
+    assert "vitalward report" in api("patients/rep/report", status=400)["error"]
+
+
 def test_the_last_real_reading_and_verdict_are_found_for_a_restart(tmp_path):
     with Database(tmp_path, create=True) as database, database.write() as connection:
         samples.add(connection, [glucose("p", [90, 80, np.nan], end_ns=3 * SECOND)])

@@ -136,6 +136,14 @@ def test_nothing_answered_quietened_or_left_from_before_hides_an_alarm(daemon, a
     tell(ward, full=True)
     expect(tile(page, "flo")).to_have_class(re.compile("sounding high"))
     expect(tile(page, "flo").locator(".heart_rate")).to_contain_text("pulse 58")
+    flat = {"patient": "flo", "signal": "ecg", "step_s": 0.01, "values": [0] * 100}
+
+    def shows_a_flat_line():
+        frames = [flat | {"start": format_time(time.time_ns())}]
+        sockets[-1].send(json.dumps({"type": "frames", "frames": frames}))
+        return pixels_in(tile(page, "flo").locator("canvas"), "signal-ecg") > 10
+
+    until(shows_a_flat_line)
 
     banner, quiet = page.locator(".banner.alarm"), page.get_by_role("button", name="Quiet")
     tell(problem="Stopped")
@@ -175,6 +183,11 @@ def test_a_clinician_snoozes_sets_limits_pauses_and_discharges(daemon, api, page
 
     page.get_by_role("button", name="mg/dL").click()
     expect(page.locator(".glucose .value")).to_have_text("11.1")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Last 14 days").click()
+    expect(opened.value.locator("article")).to_contain_text(re.compile(r"Asia/\w+.*11\.1"))
+    assert opened.value.evaluate("document.styleSheets.length") == 1  # its policy lets it in
+    opened.value.close()
     page.get_by_role("button", name="Edit limits").click()
     dialog.locator("[name=low]").fill("80")
     page.keyboard.press("Enter")

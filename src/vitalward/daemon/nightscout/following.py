@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import aiohttp
 import msgspec
@@ -16,7 +16,7 @@ from vitalward.daemon.nightscout.site import Collection, Site, SiteError
 from vitalward.errors import InputError
 from vitalward.settings.nightscout import LONGEST_LOOK_BACK_NS, NightscoutSite
 from vitalward.signals.recordings.nightscout import item_time_ns
-from vitalward.signals.times import DAY, HOUR, SECOND, parse_duration
+from vitalward.signals.times import DAY, HOUR, SECOND, format_time, parse_duration
 from vitalward.store import nightscout
 from vitalward.store.nightscout import Document
 
@@ -53,6 +53,10 @@ class Followers:
             for collection in get_args(Collection):
                 self._followers.append(_Follower(self, number, settings, site, collection))
 
+    def status(self) -> list[dict[str, Any]]:
+        """Each collection of each site as JSON. It holds no address and no secret."""
+        return [follower.status() for follower in self._followers]
+
     async def run(self) -> None:
         # With no limit on connections, a site that hangs cannot use up those of the others.
         connector, cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
@@ -82,7 +86,16 @@ class _Follower:
         self._look_back_ns = parse_duration(settings.look_back)
         self._seen: dict[str, tuple[int, int]] = {}  # by id, the time and a hash of the content
         self._failures, self._complaint = 0, ""
+        self._read_ns: int | None = None
         parent.up.labels(*self._labels).set(0)
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "patient": self._patient,
+            "collection": self._collection,
+            "last_read": self._read_ns and format_time(self._read_ns),
+            "error": self._complaint or None,
+        }
 
     async def run(self, session: aiohttp.ClientSession) -> None:
         patient, url = self._patient, self._url
@@ -112,6 +125,7 @@ class _Follower:
             except UNAVAILABLE:
                 self._note(SiteError("store", "what it gives cannot be stored now"))
             else:
+                self._read_ns = time.time_ns()
                 self._note(None)
             await self._wait()
 

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from vitalward.daemon.nightscout import uploads
-from vitalward.daemon.web import access, alerts, charts, pages, patients, status, stream, system
+from vitalward.daemon.web import (
+    access,
+    alerts,
+    charts,
+    pages,
+    patients,
+    reports,
+    status,
+    stream,
+    system,
+)
 from vitalward.daemon.web.calls import DAEMON
 from vitalward.daemon.web.guard import add_headers, guard
 
@@ -19,12 +29,12 @@ if TYPE_CHECKING:
 
 def application(daemon: "Daemon") -> web.Application:
     app = web.Application(middlewares=[guard])
-    app[DAEMON], app[charts.TURNS] = daemon, charts.Turns()
+    app[DAEMON], app[charts.TURNS], app[reports.TURNS] = daemon, charts.Turns(), charts.Turns()
     app[stream.STREAM] = live = stream.Stream(daemon)
     app.cleanup_ctx.append(live.running)
     app.on_shutdown.append(live.close)
     app.on_response_prepare.append(add_headers)
     app.add_routes([*status.routes(daemon), *uploads.routes(daemon), *pages.routes()])
-    for part in (access, alerts, charts, patients, stream, system):
+    for part in (access, alerts, charts, patients, reports, stream, system):
         app.add_routes(part.routes)
     return app

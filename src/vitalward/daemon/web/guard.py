@@ -1,6 +1,5 @@
 """Who may ask what. Every path under /api/ is closed unless this module opens it."""
 
-import ipaddress
 import time
 
 from aiohttp import hdrs, web
@@ -8,6 +7,7 @@ from aiohttp.typedefs import Handler
 from sqlalchemy.exc import DBAPIError
 
 from vitalward.daemon.web.calls import DAEMON, LOGIN, Login, Refused, answer
+from vitalward.settings.addresses import is_loopback
 from vitalward.store import accounts, sessions
 from vitalward.store.accounts import ROLES, Role
 
@@ -29,7 +29,8 @@ _HEADERS = {
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
     is_file = isinstance(response, web.FileResponse)
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
     response.headers.setdefault(hdrs.CACHE_CONTROL, "no-cache" if is_file else "no-store")
     if response.status == 401:
         response.headers.setdefault(hdrs.WWW_AUTHENTICATE, "Bearer")
@@ -114,21 +115,23 @@ def login_of(request: web.Request) -> Login | None:
     return Login(user, secret, is_session) if user else None
 
 
+def _names_loopback(request: web.Request) -> bool:
+    try:
+        return is_loopback(request.url.host or "")
+    except ValueError:
+        return False
+
+
 def _check_host(request: web.Request) -> None:
     """Stops DNS rebinding. Under TLS the certificate does, since no other name can present it."""
-    if is_secure(request):
+    if is_secure(request) or _names_loopback(request):
         return
-    try:
-        host = request.url.host or ""
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return
-    except ValueError:
-        pass
     raise Refused(403, "without TLS, this daemon answers only to localhost or 127.0.0.1", "Host")
 
 
 def _check_origin(request: web.Request) -> None:
-    schemes = ("http", "https") if is_secure(request) else ("http",)
+    """Beyond loopback, anyone on the network can serve a plain page under the daemon's name."""
+    schemes = ["https"] * is_secure(request) + ["http"] * _names_loopback(request)
     own = [None, *(f"{scheme}://{request.host}" for scheme in schemes)]
     site = request.headers.get("Sec-Fetch-Site", "none")
     if request.headers.get(hdrs.ORIGIN) not in own or site not in ("same-origin", "none"):

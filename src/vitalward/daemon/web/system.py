@@ -24,6 +24,7 @@ async def system(request: web.Request) -> web.Response:
             "disk_free_bytes": daemon.storage.free_bytes(),
             "channels": await daemon.delivery.status(),
             "health_record": daemon.release.status(),
+            "nightscout": daemon.nightscout.status(),
         }
     )
 

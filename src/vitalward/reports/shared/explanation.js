@@ -30,7 +30,7 @@ export function explanationCards(alert) {
   return alert.kind === "integrity" ? cards.reverse() : cards;
 }
 
-function why({ explanation, evidence }) {
+function why({ explanation, evidence, priority }) {
   if (!explanation) {
     const limit = evidence.limit_s && ` The limit is ${duration(evidence.limit_s * 1_000)}.`;
     return el(
@@ -42,9 +42,11 @@ function why({ explanation, evidence }) {
   const limits = Object.entries(evidence.parameters).map(
     ([name, value]) => `${name} = ${amount(value, evidence.units[name])}`,
   );
-  const lowered = evidence.lowered
-    ? "It is of medium priority because a good second signal disagrees."
-    : "No good second signal disagreed, so it keeps its full priority.";
+  // The evidence is as it was at the raise, and the priority may have risen since.
+  const lowered =
+    priority === "medium"
+      ? "It is of medium priority because a good second signal disagrees."
+      : "No good second signal disagreed throughout, so it has its full priority.";
   return [
     el(
       "p",

@@ -64,7 +64,9 @@ export function alertView(id, signal) {
         ["Learned of", late],
       ]),
     );
-    refill(reasons, [alert.evidence, alert.explanation], () => explanationCards(alert));
+    refill(reasons, [alert.evidence, alert.explanation, alert.priority], () =>
+      explanationCards(alert),
+    );
     showHandling();
     return [];
   }

@@ -4,6 +4,7 @@ import { verdictBadge } from "../shared/badges.js";
 import { card, el, facts, refill, table } from "../shared/dom.js";
 import {
   capital,
+  DAY,
   HOUR,
   MINUTE,
   minutes,
@@ -11,6 +12,7 @@ import {
   ms,
   ruleName,
   SECOND,
+  shownUnit,
   signalName,
 } from "../shared/format.js";
 import { GLUCOSE_SIGNALS, THERAPY_SIGNALS } from "../shared/panels.js";
@@ -63,6 +65,7 @@ export function patientView(id, signal) {
     el(".waves"),
   ];
   const [history, held, trust, limits] = [el(".stack"), el(".stack"), el(".stack"), el(".stack")];
+  const reports = el(".links");
   const sweeps = new Map();
   const timelines = new Map();
 
@@ -133,6 +136,17 @@ export function patientView(id, signal) {
       ),
       canAct() && el(".actions", el("button", { onclick: () => reenrol(id) }, "Learn again")),
     ]);
+    refill(reports, reportLinks(details), () =>
+      reportLinks(details).map(([text, path, query, length]) => {
+        const link = el("a", { target: "_blank" }, text); // so that this tab goes on alarming
+        const aim = () =>
+          (link.search = new URLSearchParams({ ...query, start: iso(now() - length) }));
+        link.href = `api/patients/${id}/${path}`;
+        link.addEventListener("click", aim);
+        aim();
+        return link;
+      }),
+    );
     refill(limits, details.limits, () => [
       facts(limitFacts(details.limits)),
       canAct() &&
@@ -198,6 +212,7 @@ export function patientView(id, signal) {
     el("section.card.monitor", { "aria-label": "Live" }, waves, numbers),
     history,
     el(".columns", card("Trust", trust), card("Limits", limits)),
+    card("Reports", reports),
     el("details.card", { ontoggle: listQuarantine }, el("summary", "Quarantined data"), held),
     card(
       "Recent alerts",
@@ -206,6 +221,28 @@ export function patientView(id, signal) {
     ),
     card("Who did what", record),
   );
+}
+
+/** Each as [text, path, query, length]. The daemon refuses a report on over 3 days of a waveform. */
+function reportLinks({ signals }) {
+  const query = {
+    timezone: Intl.DateTimeFormat().resolvedOptions().timeZone,
+    unit: shownUnit("mg/dL"),
+  };
+  const fits = (days) =>
+    Object.values(signals).every(
+      ({ form, first, last }) =>
+        form !== "waveform" || ms(last) - Math.max(ms(first), now() - days * DAY) <= 3 * DAY,
+    );
+  const periods = [
+    ["24 hours", 1],
+    ["14 days", 14],
+    ["90 days", 90],
+  ].filter(([, days]) => fits(days));
+  return [
+    ...periods.map(([text, days]) => [`Last ${text}`, "report", query, days * DAY]),
+    ...(signals.glucose ? [["90 days of glucose as CSV", "glucose.csv", {}, 90 * DAY]] : []),
+  ];
 }
 
 function sweepOf(id, name) {

@@ -91,7 +91,7 @@ export class Sweep {
     const [low, high] = valueRange([this.#trace], end - 8 * SECOND, end + 1);
     if (low > high) return;
     const size = Math.max((high - low) * 1.2, this.signal.startsWith("ecg") ? 1 : 0, 1e-9);
-    const [from, to] = this.#range ?? [0, 0];
+    const [from, to] = this.#range ?? [Infinity, -Infinity];
     if (low < from || high > to || (this.signal.startsWith("ecg") ? 2 : 6) * size < to - from)
       this.#range = [(low + high - size) / 2, (low + high + size) / 2];
   }

@@ -23,6 +23,14 @@ import { play } from "./sound.js";
 const state = (problem, fine) =>
   problem ? el("b.problem", icon("warning"), ` ${problem}`) : [icon("check"), ` ${fine}`];
 
+const followerRow = ({ patient, collection, error, last_read }) => [
+  patient,
+  collection === "entries" ? "Glucose" : "Insulin and carbs",
+  error || last_read
+    ? state(error && capital(error), last_read && `Last read at ${moment(last_read)}`)
+    : "Not read yet",
+];
+
 function overview(system) {
   const record = system.health_record;
   const rows = system.channels.map((channel) => [
@@ -67,6 +75,11 @@ function overview(system) {
       ]),
     ),
     card("Deliveries", table(["To", "State", "Waiting"], rows)),
+    system.nightscout.length > 0 &&
+      card(
+        "Nightscout sites",
+        table(["Patient", "Reads", "State"], system.nightscout.map(followerRow)),
+      ),
   ];
 }
 
