@@ -21,6 +21,7 @@ from vitalward.security.by_secret import BySecret, new_code
 from vitalward.security.channel import Kind, Proof
 from vitalward.security.pairing import Pairing
 from vitalward.sensor import Sensor, parse_url, play
+from vitalward.sensor.compressing import CompressingSensor
 from vitalward.sensor.pairing import load_key, save_key
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import SECOND
@@ -237,6 +238,28 @@ def from_the_command_line(daemon):
                 sensor.kill()
 
 
+def compressed_trusted_stream(daemon):
+    (patch, key), wrist = provision(daemon, "thin", "ecg"), daemon.device_url("thin")
+    window, _ = ask(daemon, wrist, None, "ppg")
+    start_ns = time.time_ns() + 2 * SECOND
+    samples = np.rint(body(1)["ecg"] * 1_000).astype(np.int16)
+    ecg = [[Waveform("thin", "ecg", start_ns, RATE_HZ, samples, 0.001)]]
+
+    async def pack():
+        async with CompressingSensor(parse_url(patch), {"ecg": "lossless"}, key=key) as sensor:
+            await play(sensor, ecg, shift_to_now=False)
+
+    async def run():
+        new = wear(replace(parse_url(wrist), pair="heartbeat"), stream("thin", "ppg", 1, start_ns))
+        worn = [asyncio.create_task(pack()), asyncio.create_task(new)]
+        ended = await asyncio.to_thread(outcome, daemon, window)
+        for task in worn:
+            task.cancel()
+        return ended
+
+    return asyncio.run(run())
+
+
 def two_simulated_devices(daemon):
     (patch, key), wrist = provision(daemon, "both", "ecg"), daemon.device_url("both")
     save_key(daemon.folder / "patch.key", key)
@@ -263,6 +286,7 @@ CASES = {
         for case in (
             *(relay_of_a_secret, relay_of_a_heartbeat, reflection, replay),
             *(downgrade, wrong_code, from_the_command_line, two_simulated_devices),
+            compressed_trusted_stream,
         )
     },
 }
@@ -312,6 +336,10 @@ def test_a_weaker_method_is_not_answered(ended):
 def test_commands_pair_and_rotate_with_no_frame_refused(daemon, ended):
     assert ended("from_the_command_line") == (("paired", 0), None, 0o600)
     assert not [a for a in daemon.alerts() if a.patient == "typed" and "Frames" in a.rule]
+
+
+def test_the_trusted_stream_may_come_as_sealed_packets(ended):
+    assert ended("compressed_trusted_stream") == "paired"
 
 
 def test_simulate_puts_two_devices_on_one_body(ended):
