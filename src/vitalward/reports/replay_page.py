@@ -29,6 +29,14 @@ _RATES = "heart_rate", "pulse_rate"
 _MOST_RATES = 20_000
 
 
+def why_no_alerts(run: Replay, policy: Policy) -> str:
+    """What to say in place of an empty list, which is good news only if a rule could be judged."""
+    heard = run.extents_ns.keys()
+    if any(heard >= set(rule.measured) for rule in policy.rule_set.rules.values()):
+        return "No alerts."
+    return f"Nothing was monitored: no rule can be judged from {', '.join(sorted(heard))} alone."
+
+
 class ReplayPage:
     """For each recording call `note` with every outcome, and then `add`. Last, `write`."""
 
@@ -63,6 +71,7 @@ class ReplayPage:
             "parameters": defaults | dict(policy.parameters.get(run.patient, {})),
             "verdicts": {name: [span.as_json() for span in own] for name, own in spans.items()},
             "alerts": [a.as_json() | {"explanation": explain(a.evidence)} for a in alerts],
+            "no_alerts": why_no_alerts(run, policy),
             "notes": recording.notes,
         }
         self._patients.append({"patient": run.patient, "alerts": len(alerts)})

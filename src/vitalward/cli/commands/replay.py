@@ -96,6 +96,7 @@ def replay(
 
 
 def _print(run: "Replay", policy: "Policy") -> None:
+    from vitalward.reports.replay_page import why_no_alerts
     from vitalward.signals.times import SECOND, format_duration, format_time
 
     summary = run.summary()
@@ -112,10 +113,7 @@ def _print(run: "Replay", policy: "Policy") -> None:
         }
         for alert in run.findings.alerts
     ]
-    heard, rules = run.extents_ns.keys(), policy.rule_set.rules.values()
-    is_monitored = any(heard >= set(rule.measured) for rule in rules)
-    nothing = f"Nothing was monitored: no rule can be judged from {', '.join(sorted(heard))} alone."
-    print_table(rows, empty="No alerts." if is_monitored else nothing)
+    print_table(rows, empty=why_no_alerts(run, policy))
     for signal, seconds in summary["vetting_seconds"].items():
         shares = (
             f"{verdict.replace('_', ' ')} {format_duration(round(total * SECOND))}"

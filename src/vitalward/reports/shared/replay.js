@@ -102,7 +102,7 @@ async function open() {
         },
         { isLoud: true, status: moment(alert.raised) },
       );
-    fill(list, data.alerts.length ? data.alerts.map(row) : el("p.quiet", "No rule was broken."));
+    fill(list, data.alerts.length ? data.alerts.map(row) : el("p.quiet", data.no_alerts));
     explain();
     timeline.draw();
   };
