@@ -90,9 +90,11 @@ def test_a_site_that_never_gave_glucose_alerts_and_nothing_names_a_patient(daemo
     assert "site 4: the site refuses us" in daemon.log
     shown = daemon.log + daemon.request("/metrics")[1]
     assert not [word for word in (TOKEN, *PATIENTS, sites[3].url) if word in shown]
-    listed = Api(daemon, "porter", "viewer")("system")["nightscout"]
+    api = Api(daemon, "porter", "viewer")
+    until(lambda: api("system")["nightscout"][0]["last_read"])
+    listed = api("system")["nightscout"]
     entries = {own["patient"]: own for own in listed if own["collection"] == "entries"}
-    assert entries["annika"]["last_read"]
+    assert entries["annika"]["error"] is None
     assert "refuses us" in entries["dagny"]["error"]
     assert TOKEN not in str(listed)
 

@@ -140,7 +140,7 @@ def test_under_tls_the_cookie_is_secure_and_a_plain_page_is_another_origin(start
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
     authority.configure_trust(context)
     daemon = start(settings="tls: {certificate: ../pem, key: ../pem}")
-    with daemon.starting(lambda: "is monitoring" in daemon.log):
+    with daemon.starting(lambda: "starting;" in daemon.log):
         url = daemon.url.replace("http", "https")
         token = daemon.token()
         assert "Secure" in log_in(url, token, context=context).split("; ")

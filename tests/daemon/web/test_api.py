@@ -12,7 +12,7 @@ from vitalward.daemon.web.board import read_stored
 from vitalward.models.verdicts import Verdict
 from vitalward.pipeline.spans import Span
 from vitalward.signals.frames import Waveform
-from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, SECOND, format_time
+from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, SECOND, format_time, parse_time
 from vitalward.store import samples, verdicts
 from vitalward.store.database import Database
 
@@ -197,6 +197,30 @@ def test_the_stream_gives_the_ward_then_changes_and_only_the_waveforms_asked_for
 
     (frame,) = asyncio.run(watch())
     assert (frame["signal"], frame["values"]) == ("ppg", list(range(100)))
+
+
+def test_the_stream_outlasts_a_store_that_cannot_be_read_for_a_while(daemon, api):
+    def rename(old, new):
+        with daemon.database.write() as connection:
+            connection.exec_driver_sql(f"ALTER TABLE {old} RENAME TO {new}")
+
+    async def watch():
+        async with (
+            aiohttp.ClientSession(headers={"Authorization": f"Bearer {api.token}"}) as http,
+            http.ws_connect(f"{daemon.url}/api/stream") as stream,
+        ):
+            rename("sessions", "away")
+            try:
+                begun_ns = time.time_ns()
+                while (
+                    parse_time((await stream.receive_json(timeout=20))["time"]) < begun_ns + 1.2e9
+                ):
+                    pass
+            finally:
+                rename("away", "sessions")
+
+    asyncio.run(watch())
+    assert not daemon.alerts("MonitoringImpaired")
 
 
 def test_a_viewer_that_stops_reading_is_dropped_while_alerts_go_on(daemon, api):

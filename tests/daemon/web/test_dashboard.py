@@ -144,6 +144,8 @@ def test_nothing_answered_quietened_or_left_from_before_hides_an_alarm(daemon, a
         return pixels_in(tile(page, "flo").locator("canvas"), "signal-ecg") > 10
 
     until(shows_a_flat_line)
+    tell({"alerts": [answered | {"rule": "Asystole", "signals": ["ecg"]}]})
+    expect(tile(page, "flo").locator(".heart_rate")).not_to_contain_text("pulse")
 
     banner, quiet = page.locator(".banner.alarm"), page.get_by_role("button", name="Quiet")
     tell(problem="Stopped")

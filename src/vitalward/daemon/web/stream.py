@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 from msgspec import Meta, Raw
+from sqlalchemy.exc import DBAPIError
 
 from vitalward.daemon.web.board import RESTLESS, Board, read_stored
 from vitalward.daemon.web.calls import LOGIN, Input, Json, Refused, blaming
@@ -180,7 +181,8 @@ class Stream:
     def _tick(self, *, is_second: bool) -> None:
         now_ns, board = time.time_ns(), self.board
         if is_second:
-            self._drop_logged_out()
+            with suppress(DBAPIError):  # One failed read must not end every stream for good.
+                self._drop_logged_out()
         newcomers = {viewer for viewer in self.viewers if board and not viewer.has_ward}
         changes = {}
         if board:

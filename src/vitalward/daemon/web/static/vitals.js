@@ -42,8 +42,10 @@ function reading(patient, key) {
   const isGlucose = key === "glucose";
   const since = isGlucose && age(now() - ms(patient.glucose_time));
   // A tile has no room for both rates, and a pulse that goes on tells a loose lead from an arrest.
+  // One too poor or too old to lower the alarm must not reassure either.
   const pulse =
     key === "heart_rate" &&
+    active[0]?.priority !== "high" &&
     patient.freshness.pulse_rate === "fresh" &&
     patient.pulse_rate != null &&
     Math.abs(patient.pulse_rate - (patient.heart_rate ?? 0)) > RATES_APART &&
