@@ -59,6 +59,9 @@ COMPLEX_FIELDS = [
 _at = np.uint64
 _TINY = 1e-20
 
+# A constant is passed as np.int64, or numba would compile the callee again for each value.
+Index = Any
+
 
 @kernel
 def start_of(cell: int) -> int:
@@ -67,7 +70,7 @@ def start_of(cell: int) -> int:
 
 
 @kernel(fastmath=True)
-def _dot(one: Any, first: int, other: Any, second: int) -> float:
+def _dot(one: Any, first: Index, other: Any, second: Index) -> float:
     total = np.float32(0)
     for k in range(SPAN):
         total += one[_at(first + k)] * other[_at(second + k)]
@@ -75,7 +78,7 @@ def _dot(one: Any, first: int, other: Any, second: int) -> float:
 
 
 @kernel(fastmath=True)
-def measure(slopes: Any, first: int) -> tuple[float, float]:
+def measure(slopes: Any, first: Index) -> tuple[float, float]:
     """A complex's size, and its width: the cells for which its slope lasts, about 1.2 if normal."""
     bend = np.float32(0)
     for k in range(1, SPAN):
@@ -85,7 +88,7 @@ def measure(slopes: Any, first: int) -> tuple[float, float]:
 
 
 @kernel
-def match(slopes: Any, low: int, high: int, model: Any, first: int) -> tuple[float, int]:
+def match(slopes: Any, low: Index, high: Index, model: Any, first: Index) -> tuple[float, int]:
     """The best correlation of a model with a complex from cell `low` to `high`, and its cell."""
     best, best_cell = 0.0, low
     for cell in range(low, high + 1):
@@ -98,7 +101,7 @@ def match(slopes: Any, low: int, high: int, model: Any, first: int) -> tuple[flo
 
 
 @kernel
-def compare(row: Any, cell: int, shift: int) -> tuple[float, float, float, int]:
+def compare(row: Any, cell: int, shift: Index) -> tuple[float, float, float, int]:
     """A complex's strangeness, likeness and width beside the usual one, and where they align."""
     like, aligned = match(row["slopes"], cell - shift, cell + shift, row["usual"], np.int64(0))
     size, width = measure(row["slopes"], start_of(cell))
@@ -161,7 +164,7 @@ def _time_usual(row: Any, cell: int, interval: int) -> None:
 
 
 @kernel
-def _vote(row: Any, cell: int, votes: int) -> None:
+def _vote(row: Any, cell: int, votes: Index) -> None:
     """Blend a beat into the usual one, or count against that, and replace it once outvoted."""
     known = row["votes"] >= KNOWN
     row["votes"] = min(row["votes"] + votes, MOST_VOTES)

@@ -62,7 +62,7 @@ def _is_organised(row: Any, recent: Any) -> bool:
 
 
 @kernel
-def _mean(sums: Any, which: int) -> float:
+def _mean(sums: Any, which: np.int64) -> float:
     total = cells = 0.0
     for k in range(WINDOW_TICKS):
         total += sums[which, k]

@@ -117,7 +117,9 @@ def _is_news(row: StoredAlert, report: Alert) -> bool:
 
 def _updated(row: StoredAlert, report: Alert) -> StoredAlert:
     if row.priority != "high" and report.priority != row.priority:
-        row = replace(row, priority=report.priority, summary=report.summary)
+        row = replace(
+            row, priority=report.priority, summary=report.summary, evidence=report.evidence
+        )
     if "ended_by" in report.evidence:
         row = replace(row, evidence=row.evidence | {"ended_by": report.evidence["ended_by"]})
     return replace(row, resolved_ns=report.resolved_ns)
