@@ -238,6 +238,15 @@ def test_a_sensor_obeys_the_replies_so_that_fibrillation_alarms_through_gencs(da
     assert "obeys" in {alert.patient for alert in daemon.alerts("VentricularFibrillation")}
 
 
+def test_the_simulator_packs_its_ecg_once_it_is_allowed_to(daemon, vitalward):
+    url = daemon.device_url("simulated")
+    words = "simulate", "--patient", "simulated", "--to", url, "--duration", "2s", "--codec", "cs"
+    assert "vitalward codec allow" in vitalward(*words, status=2).stderr
+    allow(daemon, {parse_url(url).username: "cs"})
+    vitalward(*words)
+    assert {frame.codec for frame in stored(daemon, "simulated")} == {"wavelet"}
+
+
 def test_a_sender_that_a_broker_does_not_name_may_be_only_lossless(daemon):
     decoder, ecg = Decoder(daemon.database, BUILT_IN, None, Metrics()), heart("unnamed", 4)
     arguments = {"stream": ("unnamed", "ecg"), "device": None, "reply": lambda *_, **__: None}

@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from vitalward.compression import Codec
 from vitalward.errors import InputError
-from vitalward.sensor import Address, Sensor, play
+from vitalward.sensor import Address, play
+from vitalward.sensor.compressing import CompressingSensor
 from vitalward.signals.frames import Frame, Waveform
 from vitalward.signals.recordings.edf_writer import write_edf
 from vitalward.signals.recordings.table_writers import write_glucose_table
 from vitalward.signals.times import SECOND
+from vitalward.signals.wire import IN_TOPICS
 from vitalward.simulator import diabetes, heart
 from vitalward.simulator.patient import VirtualPatient
 
@@ -59,21 +62,26 @@ async def publish(
     start_ns: int,
     end_ns: int,
     shares: Sequence[Collection[str]] = (),
+    codec: Codec | None = None,
 ) -> None:
     """Publish each patient on a connection of their own. The first refusal stops them all.
 
-    `shares` gives the signals that each device sends, where several are on one body.
+    `shares` gives the signals that each device sends, where several are on one body. With a
+    `codec` the ECG is packed.
     """
+    codecs = {"ecg": codec} if codec else {}
 
     async def wear(
         patient: VirtualPatient, address: Address, share: Collection[str] | None
     ) -> None:
         def stop_if_refused(_: Frame | None = None) -> None:
-            if refusal := sensor.last_refusal:
+            # Patients who share a login hear each other's refusals.
+            own = f"{IN_TOPICS}{patient.patient}/"
+            if (refusal := sensor.last_refusal) and (refusal.topic or own).startswith(own):
                 raise InputError(f"{address} refused a message: {refusal.detail}")
 
         try:
-            async with Sensor(address, on_notice=lambda _: None) as sensor:
+            async with CompressingSensor(address, codecs, on_notice=lambda _: None) as sensor:
                 seconds = (
                     [frame for frame in frames if share is None or frame.signal in share]
                     for frames in slices(patient, start_ns, end_ns, SECOND)

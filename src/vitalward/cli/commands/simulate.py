@@ -3,7 +3,7 @@
 import json
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,6 +11,7 @@ from vitalward.cli.progress import with_progress
 from vitalward.errors import InputError
 
 if TYPE_CHECKING:
+    from vitalward.compression import Codec
     from vitalward.simulator.scenario import Scenario
 
 app = typer.Typer()
@@ -81,10 +82,16 @@ def simulate(
     ca_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The certificate that --to must have.")
     ] = None,
+    codec: Annotated[
+        Literal["lossless", "wavelet", "model", "gemrem", "cs", "gencs"] | None,
+        typer.Option(help="With --to, pack the ECG. A lossy one needs `vitalward codec allow`."),
+    ] = None,
 ) -> None:
     """Simulate patients, with scripted events and attacks. An unknown KIND lists the known ones."""
     if bool(out) == bool(to):
         raise InputError("give either --out DIR, to write recordings, or --to URL, to publish")
+    if codec and out:
+        raise InputError("--codec is for --to: make a file smaller with `vitalward compress`")
     from vitalward.simulator.scenario import Scenario
 
     shares = (
@@ -108,7 +115,7 @@ def simulate(
         except OSError as error:
             raise InputError(f"{error.filename or out}: {error.strerror}") from None
     else:
-        _publish(scenario, seeds, to or [], ca_file, shares)
+        _publish(scenario, seeds, to or [], ca_file, shares, codec)
 
 
 def _names(names: list[str], count: int | None, urls: int) -> list[str]:
@@ -156,6 +163,7 @@ def _publish(
     urls: list[str],
     ca_file: Path | None,
     shares: list[list[str]],
+    codec: "Codec | None",
 ) -> None:
     import asyncio
     from contextlib import suppress
@@ -171,4 +179,5 @@ def _publish(
     patients = [scenario.patient(name, seed, start_ns) for name, seed in worn]
     typer.echo(f"publishing to {addresses[0]} from {format_time(start_ns)}", err=True)
     with suppress(KeyboardInterrupt):
-        asyncio.run(publish(list(zip(patients, addresses, strict=True)), start_ns, end_ns, shares))
+        devices = list(zip(patients, addresses, strict=True))
+        asyncio.run(publish(devices, start_ns, end_ns, shares, codec))
