@@ -92,6 +92,8 @@ class Intake:
             self._pairings.receive(patient, name, message.device, payload)
             return []
         holder = self._holder(message)
+        if holder is None:
+            self._pairings.expose(patient, name)
         device = holder or message.device
         reply = partial(self._transport.tell, patient, device)
         frames = self._unpacker.unpack(patient, name, device, payload, reply)
@@ -108,6 +110,8 @@ class Intake:
             self._metrics.seals_refused.labels(refusal.cause).inc()
             with suppress(wire.Refusal):
                 patient, signal, _ = wire.parse_topic(message.topic)
+                if refusal.cause == "unsealed":
+                    self._pairings.expose(patient, signal)
                 # Through a broker anyone may name any patient, which must not make alerts.
                 is_own = message.device and signal in self._pipeline.policy.catalogue
                 if is_own or self._opener.is_keyed(patient, signal):

@@ -31,7 +31,7 @@ from vitalward.security.audit import (
 )
 from vitalward.store import schema
 from vitalward.store.database import append
-from vitalward.store.events import ALERT, ALERT_REMOVED, alert_as_json, events
+from vitalward.store.events import ALERT, ALERT_REMOVED, alert_as_json, events, noted_rules
 from vitalward.store.handling import actions
 from vitalward.store.schema import _key, _required, _serial, metadata
 
@@ -96,8 +96,8 @@ def latest(connection: Connection, most: int) -> list[tuple[int, Content]]:
 
 
 def start_again(connection: Connection) -> None:
-    """For a lost key file. The actions and the alerts are chained anew, as they stand now."""
-    for table in (entries, checkpoints):
+    """For a lost key file. The actions, alerts and rules are chained anew, as they stand now."""
+    for table in (entries, checkpoints, noted_rules):
         connection.execute(delete(table))
     who = {"who": actions.DAEMON, "what": ALERT}
     rows = [

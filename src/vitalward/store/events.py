@@ -27,7 +27,7 @@ events = Table(
     _required("patient"),
     _required("details", JSON),
 )
-_rules = Table("audit_rules", metadata, _key("name"), _required("digest"))
+noted_rules = Table("audit_rules", metadata, _key("name"), _required("digest"))
 
 ALERT, ALERT_REMOVED = "alert", "alert removed"
 _SQL_NOW_NS = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) * 1000000"
@@ -64,8 +64,8 @@ def note_rules(connection: Connection, policy: Policy, now_ns: int) -> None:
         for name, rule in policy.rule_set.rules.items()
     }
     details = {"rules": rules, "patients_limits": _hashed(policy.parameters)}
-    if connection.scalar(select(_rules.c.digest)) != (digest := _hashed(details)):
-        upsert(connection, _rules, [{"name": "daemon", "digest": digest}])
+    if connection.scalar(select(noted_rules.c.digest)) != (digest := _hashed(details)):
+        upsert(connection, noted_rules, [{"name": "daemon", "digest": digest}])
         note(connection, DAEMON, "rules changed", "", now_ns, **details)
 
 

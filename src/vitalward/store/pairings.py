@@ -43,7 +43,7 @@ _CAUSES: dict[str, str] = {
     "cancelled": "the window was closed by hand, or the device was revoked",
     "interrupted": "the daemon was not running, or stopped",
     "exposed": "the patient's heartbeat also arrives unsealed, so it is no secret: seal or stop "
-    "that stream, or pair with a secret",
+    "that stream and wait 30 s, or pair with a secret",
     "no_model": "too little of the trusted ECG is stored to learn its beat",
     "unknown_signal": "the daemon does not know one of the signals: check their names",
     "error": "the daemon failed: its log says why",

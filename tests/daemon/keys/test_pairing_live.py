@@ -18,7 +18,7 @@ from tests.security.ends import RATE_HZ, SECONDS, body
 from vitalward.errors import InputError
 from vitalward.security.by_heartbeat import ByHeartbeat
 from vitalward.security.by_secret import BySecret, new_code
-from vitalward.security.channel import Kind, Proof
+from vitalward.security.channel import Failure, Kind, Proof
 from vitalward.security.pairing import Pairing
 from vitalward.sensor import Sensor, parse_url, play
 from vitalward.sensor.compressing import CompressingSensor
@@ -171,6 +171,35 @@ def relay_of_a_heartbeat(daemon):
     return with_trusted_ecg(daemon, "relay-beat", lambda at_ns: asyncio.to_thread(relay, at_ns))
 
 
+class Stranger(ByHeartbeat):
+    """Gives up at the daemon's first verdict, which comes as soon as a wearer's does."""
+
+    answer = None
+
+    def receive(self, channel, kind, body, now_ns):
+        if kind != Kind.COMMIT:
+            self.answer = kind
+            raise Failure("no_match")
+        super().receive(channel, kind, body, now_ns)
+
+
+def on_another_body(daemon):
+    def call(start_ns):
+        [[ppg]] = stream("stranger", "ppg", 2, start_ns)
+        frames = [ppg.cut(n * RATE_HZ, (n + 1) * RATE_HZ) for n in range(SECONDS)]
+        line, proof = Line(daemon, "stranger", "heartbeat", "ppg"), Stranger("ppg")
+        sensor = line.sensor(proof)
+
+        def step(messages):
+            while frames and frames[0].end_ns < time.time_ns():
+                sensor.hear(frames.pop(0))
+            return turn(sensor, messages)
+
+        return line.carry(step), proof.answer
+
+    return with_trusted_ecg(daemon, "stranger", lambda at_ns: asyncio.to_thread(call, at_ns))
+
+
 def reflection(daemon):
     """It opens the channel, and then hands the daemon its own commitments."""
 
@@ -242,16 +271,17 @@ def compressed_trusted_stream(daemon):
     (patch, key), wrist = provision(daemon, "thin", "ecg"), daemon.device_url("thin")
     window, _ = ask(daemon, wrist, None, "ppg")
     start_ns = time.time_ns() + 2 * SECOND
-    samples = np.rint(body(1)["ecg"] * 1_000).astype(np.int16)
-    ecg = [[Waveform("thin", "ecg", start_ns, RATE_HZ, samples, 0.001)]]
 
-    async def pack():
-        async with CompressingSensor(parse_url(patch), {"ecg": "lossless"}, key=key) as sensor:
-            await play(sensor, ecg, shift_to_now=False)
+    async def pack(address, signal, **options):
+        samples = np.rint(body(1)[signal] * 1_000).astype(np.int16)
+        chunks = [[Waveform("thin", signal, start_ns, RATE_HZ, samples, 0.001)]]
+        async with CompressingSensor(address, {signal: "lossless"}, **options) as sensor:
+            await play(sensor, chunks, shift_to_now=False)
 
     async def run():
-        new = wear(replace(parse_url(wrist), pair="heartbeat"), stream("thin", "ppg", 1, start_ns))
-        worn = [asyncio.create_task(pack()), asyncio.create_task(new)]
+        trusted = pack(parse_url(patch), "ecg", key=key)
+        new = pack(replace(parse_url(wrist), pair="heartbeat"), "ppg")
+        worn = [asyncio.create_task(trusted), asyncio.create_task(new)]
         ended = await asyncio.to_thread(outcome, daemon, window)
         for task in worn:
             task.cancel()
@@ -286,7 +316,7 @@ CASES = {
         for case in (
             *(relay_of_a_secret, relay_of_a_heartbeat, reflection, replay),
             *(downgrade, wrong_code, from_the_command_line, two_simulated_devices),
-            compressed_trusted_stream,
+            *(compressed_trusted_stream, on_another_body),
         )
     },
 }
@@ -306,6 +336,13 @@ def test_a_sensor_on_the_patient_pairs_by_heartbeat_and_then_sends_what_it_kept(
     times_ns, _ = daemon.samples("wearer", "ppg")
     assert times_ns[-1] - times_ns[0] > 75 * SECOND
     assert np.diff(times_ns).max() < SECOND / 100
+
+
+def test_a_sensor_on_another_body_is_shown_no_beat_and_gets_no_key(daemon, ended):
+    assert ended("on_another_body") == ("refused", Kind.MORE)
+    with daemon.database.read() as connection:
+        held = keys.find(connection, keys.keys.c.patient == "stranger")
+    assert [key.signals for key in held] == [["ecg"]]
 
 
 @pytest.mark.parametrize("method", ["pska", "pska-model"])
@@ -338,7 +375,7 @@ def test_commands_pair_and_rotate_with_no_frame_refused(daemon, ended):
     assert not [a for a in daemon.alerts() if a.patient == "typed" and "Frames" in a.rule]
 
 
-def test_the_trusted_stream_may_come_as_sealed_packets(ended):
+def test_both_streams_may_be_packed(ended):
     assert ended("compressed_trusted_stream") == "paired"
 
 

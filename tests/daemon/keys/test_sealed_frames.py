@@ -15,7 +15,7 @@ from vitalward.daemon.keys.refusals import QUIET_NS, Refusals
 from vitalward.security.sealing import Sealer
 from vitalward.sensor import Sensor, parse_url
 from vitalward.signals.frames import Readings, Waveform
-from vitalward.signals.times import HOUR
+from vitalward.signals.times import HOUR, MINUTE, format_time
 from vitalward.store.accounts import api_secret_header, new_secret
 
 
@@ -72,11 +72,40 @@ def test_a_downgrade_to_unsealed_frames_is_refused_with_one_alert(daemon):
 
 
 def test_an_upload_cannot_go_round_a_key(daemon):
-    url, _ = provision(daemon, "upload", "glucose")
+    url, _ = provision(daemon, "upload", "glucose", "bolus")
     headers = {"api-secret": api_secret_header(parse_url(url).password)}
     entry = [{"type": "sgv", "sgv": 100, "date": time.time_ns() // 10**6}]
     until(lambda: daemon.request("/api/v1/entries", body=entry, headers=headers)[0] != 200)
+    status, answer = daemon.request("/api/v1/entries", body=entry, headers=headers)
+    assert (status, "glucose has a key" in answer) == (400, True)
     assert until(lambda: alerts_of(daemon, "upload", "UnsealedFrames"))
+
+    def treat(minutes_ago, **amounts):
+        treatment = {"created_at": format_time(time.time_ns() - minutes_ago * MINUTE), **amounts}
+        return daemon.request("/api/v1/treatments", body=[treatment], headers=headers)[0]
+
+    assert (treat(2, insulin=3, carbs=40), treat(1, carbs=15)) == (400, 200)
+    assert daemon.samples("upload", "carbs")[1].tolist() == [40, 15]
+
+
+@pytest.mark.parametrize("signals", [("ecg",), ("ecg", "abp")], ids=["taken", "refused"])
+def test_an_unsealed_heartbeat_ends_a_window_though_it_is_held_back_or_refused(daemon, signals):
+    patient = f"bare-{len(signals)}"
+    provision(daemon, patient, *signals)
+    client = daemon.device(patient)
+    time.sleep(1)
+
+    def send():
+        frame = {"time": time.time_ns() // 10**6 - 1_000, "rate_hz": 125, "samples": [90] * 125}
+        client.publish(f"vitalward/in/{patient}/abp/json", frame)
+        client.flush()
+
+    send()
+    window, _ = ask(daemon, daemon.device_url(patient), "heartbeat", "ppg")
+    if "abp" in signals:
+        time.sleep(1.5)
+        send()
+    assert outcome(daemon, window) == "exposed"
 
 
 def test_a_refusal_alert_lasts_until_the_refusals_have_stopped():
@@ -191,3 +220,4 @@ def test_a_broker_carries_a_pairing_and_sealed_frames(start, tmp_path, free_port
         daemon.start()
         assert "revoked" in command(daemon, "key", "list").stdout
         assert command(daemon, "audit", "verify").exit_code == 0
+        until(lambda: "rules changed" in command(daemon, "audit", "list").stdout)

@@ -42,6 +42,8 @@ INVITE_EVERY_S = 1.0
 # A frame dated further ahead would show beats before their time.
 AHEAD_NS = 2 * SECOND
 MODEL_FROM_NS = 2 * MINUTE
+# A broker that sees an invitation can hold an unsealed stream back, so one this recent counts too.
+EXPOSED_WITHIN_NS = 30 * SECOND
 
 
 @dataclass
@@ -80,9 +82,14 @@ class Pairings:
         if own is None or own.window.trusted is None or not isinstance(frame, Waveform):
             return
         if holder is None:
-            own.is_exposed |= shows_heartbeat(frame.signal)
+            self.expose(frame.patient, frame.signal)
         elif holder != own.window.device and frame.end_ns <= now_ns + AHEAD_NS:
             own.attempt.hear(frame)
+
+    def expose(self, patient: str, signal: str) -> None:
+        """The signal has travelled unsealed, whether or not it was then taken."""
+        if (own := self.open.get(patient)) and own.window.trusted:
+            own.is_exposed |= shows_heartbeat(signal)
 
     async def run(self, key_file: KeyFile) -> None:
         running: dict[int, asyncio.Task[None]] = {}
@@ -121,6 +128,8 @@ class Pairings:
         """Why it failed, if it did."""
         if not self._journal.pipeline.policy.catalogue.keys() >= set(window.signals):
             return "unknown_signal"
+        if window.trusted and self._was_exposed(window):
+            return "exposed"
         tail = self._journal.tail(window.patient)
         proof = await self._storage.read(lambda c: _proof(c, window, key_file, tail))
         if proof is None:
@@ -148,6 +157,18 @@ class Pairings:
                 has_begun = True
                 await self._advance(window, "begun")
         return pairing.failure
+
+    def _was_exposed(self, window: Window) -> bool:
+        """The new sensor's own signals do not count, as it keeps them back while it pairs."""
+        pipeline, patient = self._journal.pipeline, window.patient
+        ends_ns = pipeline.newest_ns(patient) if patient in pipeline.slots else {}
+        return any(
+            end_ns > window.asked_ns - EXPOSED_WITHIN_NS
+            and shows_heartbeat(signal)
+            and signal not in window.signals
+            and not self._keyring.opener.is_keyed(patient, signal)
+            for signal, end_ns in ends_ns.items()
+        )
 
     async def _advance(self, window: Window, state: pairings.State) -> None:
         await self._storage.write(lambda c: pairings.advance(c, window.id, state, time.time_ns()))
