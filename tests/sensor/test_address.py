@@ -39,6 +39,12 @@ def test_malformed_url_is_refused_without_being_quoted(url):
     assert "hunter2" not in str(caught.value)
 
 
+def test_a_mistyped_pairing_code_does_not_become_a_file_name():
+    with pytest.raises(InputError, match="with & between") as caught:
+        parse_url("mqtt://d:p@h?key=patch.key?pair=HUNTER2")
+    assert "HUNTER2" not in str(caught.value)
+
+
 def test_ca_file_must_be_a_certificate_and_needs_tls(tmp_path):
     (path := tmp_path / "ca.pem").write_text("not a certificate")
     for ca_file in (path, tmp_path / "absent.pem"):

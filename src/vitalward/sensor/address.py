@@ -50,6 +50,8 @@ def parse_url(url: str, ca_file: Path | None = None) -> Address:
     is_query_known = set(options) in ({"key"}, {"key", "pair"}) and parts.username is not None
     if set(options) == {"pair"}:
         raise InputError("pairing needs a file to keep the key in: add &key=FILE to the address")
+    if "pair=" in options.get("key", ""):  # errors name the key file, and would show the code
+        raise InputError("the address must end in ?key=FILE&pair=CODE, with & between the two")
     rest = parts.path.strip("/") or (parts.query and not is_query_known) or parts.fragment
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or port == 0 or rest:
         raise malformed

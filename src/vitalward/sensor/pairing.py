@@ -47,7 +47,8 @@ class Keyholder:
     """`pair` is a method that listens to the body, or a pairing code. It is tried once.
 
     The daemon's invitation names the grant, but never chooses the method. Without `pair`, only an
-    invitation to renew is taken, which tells a false daemon nothing.
+    invitation to renew is taken, which tells a false daemon nothing. A `key` given with no `path`
+    is not renewed, since the next start would have only the old one, and be refused.
     """
 
     def __init__(self, key: DeviceKey | None, path: Path | None, pair: str | None) -> None:
@@ -55,6 +56,7 @@ class Keyholder:
         self.sealer = self.key and Sealer(self.key)
         self.is_pairing = pair is not None
         self._path = path
+        self._can_renew = self.is_pairing or path is not None
         self._secret = BySecret(pair) if pair is not None and pair not in BY_BODY else None
         self._method = "secret" if self._secret else pair or "renewal"
         self._recent: deque[Waveform] = deque(maxlen=_RECENT_FRAMES)
@@ -66,7 +68,8 @@ class Keyholder:
             (self._attempt.hear if self._attempt else self._recent.append)(frame)
 
     def invite(self, method: str, grant: Grant) -> None:
-        is_own = self.is_pairing or (self.key and bytes(self.key.grant) == bytes(grant))
+        is_renewable = self._can_renew and self.key and bytes(self.key.grant) == bytes(grant)
+        is_own = self.is_pairing or is_renewable
         if is_own and method == self._method and not self._attempt and self._invitations.empty():
             self._invitations.put_nowait(grant)
 
@@ -82,7 +85,8 @@ class Keyholder:
                 grant = await self._invitations.get()
         except TimeoutError:
             raise InputError(
-                f"opened no window to pair by {self._method}: run `vitalward device pair`"
+                f"opened no window to pair by {self._method}: run `vitalward device pair`, "
+                "or take &pair= off the address of a sensor that is already paired"
             ) from None
         await self._try(grant, self._secret or await asyncio.to_thread(self._listen, grant), send)
         self.is_pairing, self._method = False, "renewal"
@@ -110,6 +114,8 @@ class Keyholder:
         topic = f"{wire.IN_TOPICS}{grant.patient}/{grant.device}/{wire.PAIRING}"
         pairing = Pairing("sensor", grant, proof, time.time_ns())
         self._attempt = attempt = Attempt(pairing)
+        if not self._invitations.empty():  # the same one again, while the proof was made ready
+            self._invitations.get_nowait()
         while self._recent:
             attempt.hear(self._recent.popleft())
         try:
