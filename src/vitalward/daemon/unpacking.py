@@ -11,6 +11,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from vitalward.daemon.decoding import Decoder, Offers, Reply
 from vitalward.daemon.metrics import Metrics
@@ -50,6 +51,8 @@ class Unpacker:
         waiting = metrics.gauge("packets_waiting", "Packets that are stored but not yet decoded.")
         waiting.set_function(self._waiting.total)
         self._replies: dict[Stream, Reply] = {}
+        # The device whose key sealed every waiting packet of a signal, if that is known.
+        self._holders: dict[Stream, str] = {}
         self._catching_up: asyncio.Task[None] | None = None
         self._review_due_s = 0.0
         self._begin_batch()
@@ -63,16 +66,19 @@ class Unpacker:
     def has_writes(self) -> bool:
         return bool(self._offers.models or self._put_off)
 
+    def is_waiting(self, stream: Stream) -> bool:
+        return stream in self._waiting
+
     def unpack(
-        self, patient: str, signal: str, device: str | None, packet: bytes, reply: Reply
+        self, stream: Stream, device: str | None, packet: bytes, reply: Reply, *, is_sealed: bool
     ) -> list[Frame]:
         """`device` is None through an external broker, unless the message was sealed."""
-        stream, frames = (patient, signal), []
+        frames: list[Frame] = []
         self._decoder.check(stream, device, packet, reply)
         budget_s = BACKLOG_BUDGET_S if stream in self._seen else LIVE_BUDGET_S
         self._seen.add(stream)
-        if stream in self._waiting or self._spent_s > budget_s:
-            self._wait(stream, packet, reply)
+        if self.is_waiting(stream) or self._spent_s > budget_s:
+            self._wait(stream, device if is_sealed else None, packet, reply)
             return []
         began_s = time.thread_time()
         try:
@@ -95,11 +101,15 @@ class Unpacker:
         if self._waiting and (self._catching_up is None or self._catching_up.done()):
             self._catching_up = asyncio.create_task(self._catch_up(), name="waiting packets")
 
-    def _wait(self, stream: Stream, packet: bytes, reply: Reply) -> None:
+    def _wait(self, stream: Stream, holder: str | None, packet: bytes, reply: Reply) -> None:
         if self._waiting[stream] >= MOST_WAITING:
             raise Refusal("capacity", f"{MOST_WAITING} packets wait to be decoded: send slower")
         if stream[0] not in self._ward.pipeline.slots:
-            self._ward._admit(stream[0])
+            self._ward.admit(stream[0])
+        if holder and not self.is_waiting(stream):
+            self._holders[stream] = holder
+        elif self._holders.get(stream) != holder:
+            self._holders.pop(stream, None)
         self._waiting[stream] += 1
         self._replies[stream] = reply
         self._put_off.append((stream, packet))
@@ -142,15 +152,19 @@ class Unpacker:
         await self._ward.submit(frames)
         await self._storage.write(write)
         offers.acknowledge()
+        for frame in frames:
+            if holder := self._holders.get((frame.patient, frame.signal)):
+                self._ward.pairings.hear(frame, holder, time.time_ns())
         for stream in done.values():
             self._waiting[stream] -= 1
             if not self._waiting[stream]:
                 del self._waiting[stream]
                 self._replies.pop(stream, None)
+                self._holders.pop(stream, None)
         return True
 
     def _read_stored(self, stream: Stream, packet: bytes, offers: Offers) -> list[Frame]:
-        """It never raises: one bad packet must not hold up those behind it."""
+        """A bad packet must not hold up those behind it, nor a failing store cost a good one."""
         # After a restart there is no way to the device until it next sends.
         reply = self._replies.get(stream, lambda *_, **__: None)
         try:
@@ -158,6 +172,8 @@ class Unpacker:
         except Refusal as refusal:
             self._metrics.refused.labels(refusal.reason).inc()
             reply("refusal", signal=stream[1], reason=refusal.reason, detail=refusal.detail)
+        except DBAPIError:
+            raise
         except Exception as error:
             log.error("decoding a stored packet failed with %s", type(error).__name__)
             self._ward.impair("decoding stored packets")

@@ -98,7 +98,7 @@ class Ward:
         self.pairings = Pairings(self.keyring, storage, transport, metrics, journal_)
         self._refusals = Refusals(self.active.values(), time.time_ns())
         parts = self.keyring.opener, self.unpacker, self.pairings, self._refusals
-        self._intake = Intake(self.pipeline, transport, metrics, self._admit, *parts)
+        self._intake = Intake(self.pipeline, transport, metrics, self.admit, *parts)
         self.devices_heard_ns = self._intake.heard_ns
 
     @property
@@ -153,7 +153,7 @@ class Ward:
         unchecked = [f for f in frames if not self._is_put_off(f)]
         self._intake.check_unsealed(unchecked, time.time_ns())
         for patient in {frame.patient for frame in frames} - self.pipeline.slots.keys():
-            self._admit(patient)
+            self.admit(patient)
         if not self._is_storing or len(self._submitted) >= MOST_SUBMISSIONS:
             raise ConnectionError(self.problem or "too many uploads are waiting")
         committed = asyncio.get_running_loop().create_future()
@@ -345,7 +345,8 @@ class Ward:
             self.active |= {a.id: a for a in alerts.active(connection, patient)}
         self.screen.review_at(patient, 0)
 
-    def _admit(self, patient: str) -> None:
+    def admit(self, patient: str) -> None:
+        """Make room for a new patient, or raise Refusal."""
         if len(self.pipeline.patients) >= self._settings.max_patients:
             self.impair("admitting patients past max_patients")
             raise wire.Refusal("capacity", "the daemon has its most patients: raise max_patients")
