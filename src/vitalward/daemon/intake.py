@@ -96,7 +96,9 @@ class Intake:
             self._pairings.expose(patient, name)
         device = holder or message.device
         reply = partial(self._transport.tell, patient, device)
-        frames = self._unpacker.unpack(patient, name, device, payload, reply)
+        frames = self._unpacker.unpack(
+            (patient, name), device, payload, reply, is_sealed=holder is not None
+        )
         if frames and patient not in self._pipeline.slots:
             self._admit(patient)
         for frame in frames:
