@@ -16,6 +16,7 @@ from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
 from vitalward.monitors.alerts import Alert
 from vitalward.monitors.rule_files import load_rules
+from vitalward.monitors.sources import RHYTHM_SIGNALS
 from vitalward.monitors.watch import Watch
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import BUILT_IN
@@ -45,7 +46,7 @@ _shipped_rules = cache(load_rules)
 
 
 class _Findings(NamedTuple):
-    """What the rules read at each tick, under their names for it."""
+    """What the rules read at each tick, in the order of `RHYTHM_SIGNALS`."""
 
     times_ns: Times
     heart_rate: Values
@@ -107,7 +108,7 @@ class _Monitor:
         known = {alert.id for alert in self._watch.open_alerts(0)}
         found = self._follower.follow(frame)
         slots = np.zeros(len(found.times_ns), np.int64)
-        named = zip(found._fields[1:], found[1:], strict=True)
+        named = zip(RHYTHM_SIGNALS["ecg"], found[1:], strict=True)
         series = {name: Series(slots, found.times_ns, own) for name, own in named if len(slots)}
         alerts = self._watch.update(series, frame.end_ns)
         return found, [a for a in alerts if a.kind == "physiological" and a.id not in known]

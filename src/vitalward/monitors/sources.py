@@ -4,12 +4,18 @@ from collections.abc import Iterable
 
 from vitalward.signals.catalogue import Catalogue
 
+# The names of each detector's rate, gap and quality, then those of the ECG's `Findings`.
+RHYTHM_SIGNALS = {
+    "ecg": (
+        *("heart_rate", "beat_gap", "ecg_quality"),
+        *("ventricular_run", "fibrillation", "irregularity"),
+    ),
+    "ppg": ("pulse_rate", "pulse_gap", "ppg_quality"),
+    "abp": ("abp_rate", "abp_gap", "abp_quality"),
+}
 # Each is derived in the same batch as the samples of its source, and so never waits for them.
 _SOURCES = {
-    **dict.fromkeys(("heart_rate", "beat_gap", "ecg_quality"), "ecg"),
-    **dict.fromkeys(("ventricular_run", "fibrillation", "irregularity"), "ecg"),
-    **dict.fromkeys(("pulse_rate", "pulse_gap", "ppg_quality"), "ppg"),
-    **dict.fromkeys(("abp_rate", "abp_gap", "abp_quality"), "abp"),
+    **{name: source for source, names in RHYTHM_SIGNALS.items() for name in names},
     **dict.fromkeys(("glucose_rate", "iob"), "glucose"),
 }
 

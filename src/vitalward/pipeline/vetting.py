@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection
 from vitalward.models.cardiac import CardiacVetting
 from vitalward.models.glucose import GlucoseVetting
 from vitalward.models.verdicts import Ruling, Vetting
-from vitalward.pipeline.lanes import RHYTHM_SIGNALS, Batch
+from vitalward.monitors.sources import RHYTHM_SIGNALS
+from vitalward.pipeline.lanes import Batch
 from vitalward.settings import Policy
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import DERIVED
