@@ -2,15 +2,18 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from vitalward.compression import Encoder, decode, is_model, read_model
+from vitalward.pipeline.lanes import Batch, Lane
 from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Findings, replay
 from vitalward.settings import load_settings
 from vitalward.signals.times import SECOND
 from vitalward.simulator import VirtualPatient
+from vitalward.simulator.script import Event
 from vitalward.store import packing
 
 POLICY = load_settings(None)[1]
@@ -22,24 +25,25 @@ def at(seconds):
 
 
 @cache
-def measured(signal, seed=1):
-    person = VirtualPatient("ada", seed, START_NS, signals=["ecg", "ppg"])
+def measured(signal, seed=1, script=()):
+    person = VirtualPatient("ada", seed, START_NS, script, signals=["ecg", "ppg"])
     whole = next(frame for frame in person.frames(at(SECONDS)) if frame.signal == signal)
     rate = int(whole.rate_hz)
     return [whole.cut(n * rate, (n + 1) * rate) for n in range(SECONDS)]
 
 
 @cache
-def redrawn(codec, seed=1):
+def redrawn(codec, seed=1, script=()):
     encoder, models, frames = Encoder(codec), {}, []
-    for packet in (packet for second in measured("ecg", seed) for packet in encoder.feed(second)):
+    seconds = measured("ecg", seed, script)
+    for packet in (packet for second in seconds for packet in encoder.feed(second)):
         if is_model(packet):
             model = read_model(packet)
             models[model.id] = model
             encoder.acknowledge(model.id)
         else:
             decoded = decode(packet, models, "ada", "ecg")
-            frames.append(replace(decoded.waveform, codec=decoded.codec))
+            frames.append(replace(decoded.waveform, codec="" if decoded.exact else decoded.codec))
     return frames
 
 
@@ -102,6 +106,43 @@ def test_a_forger_cannot_hide_behind_a_codec():
     findings = judged(switching(redrawn("model"), redrawn("model", seed=2), 200), measured("ppg"))
     assert "EcgManipulated" in accused(findings)
     assert "consistent" not in {verdict for verdict, _ in standing(findings, 204, 290)}
+
+
+def test_a_short_reconstruction_is_not_released_without_a_witness():
+    forged = switching(measured("ecg"), redrawn("model", seed=2), 202)
+    findings = judged(switching(forged, measured("ecg"), 208), measured("ppg")[:200])
+    assert "consistent" not in {verdict for verdict, _ in standing(findings, 203, 210)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "lasts_s"),
+    [("tachycardia", 150), ("ventricular-tachycardia", 20), ("ventricular-fibrillation", 20)],
+)
+def test_exact_packets_near_an_alarm_neither_enrol_nor_accuse(kind, lasts_s):
+    script = (Event(kind, 130 * SECOND, lasts_s * SECOND),)
+    ecg = redrawn("model", 1, script)
+    assert sum(f.end_ns - f.start_ns for f in ecg if not f.codec) > 0.8 * lasts_s * SECOND
+    findings = judged(ecg, measured("ppg", 1, script))
+    for verdict, checks in standing(findings, 125, 290):
+        assert verdict in ("consistent", "cannot_judge") and "shape" not in checks
+    assert not accused(findings)
+
+
+def test_a_forger_cannot_escape_the_timing_by_turning_exact():
+    findings = judged(switching(redrawn("model"), measured("ecg", seed=2), 200), measured("ppg"))
+    assert "EcgManipulated" in accused(findings)
+
+
+def test_a_repeated_frame_does_not_pass_its_label_to_another_patient():
+    lane = Lane("ecg", POLICY.catalogue["ecg"], "history")
+    for stage in lane.stages.values():
+        stage.grow(3)
+    first, second = measured("ecg")[:2]
+    lossy, batch = replace(second, codec="model"), Batch()
+    for slots, frames in (([0], [first]), ([0, 1, 2], [first, lossy, second])):
+        lane.take(np.array(slots), frames, at(2), "abc", np.zeros(3, np.int64), batch)
+    assert batch.waveforms["ecg"].slots.tolist() == [1, 2]
+    assert batch.redrawn["ecg"].tolist() == [True, False]
 
 
 def test_a_restart_and_history_judge_it_as_the_live_pipeline_does():

@@ -12,6 +12,7 @@ from vitalward.models.beats import BeatDetector
 from vitalward.models.pulses import PulseDetector
 from vitalward.models.rhythm import Rhythm
 from vitalward.monitors.alerts import Alert
+from vitalward.monitors.sources import RHYTHM_SIGNALS
 from vitalward.pipeline.watchdog import Watchdog
 from vitalward.signals.batches import Segments, Series
 from vitalward.signals.catalogue import Signal
@@ -29,15 +30,6 @@ _DETECTORS = {
     "ecg_2": BeatDetector,
     "ppg": PulseDetector,
     "abp": PulseDetector,
-}
-# The names of each detector's rate, gap and quality, then those of the ECG's `Findings`.
-RHYTHM_SIGNALS = {
-    "ecg": (
-        *("heart_rate", "beat_gap", "ecg_quality"),
-        *("ventricular_run", "fibrillation", "irregularity"),
-    ),
-    "ppg": ("pulse_rate", "pulse_gap", "ppg_quality"),
-    "abp": ("abp_rate", "abp_gap", "abp_quality"),
 }
 
 
@@ -96,7 +88,8 @@ class Lane:
             segments, spans, late = self._joiner.join_waveforms(slots, waves)
             if lossy := {(slots[i], f.start_ns) for i, f in enumerate(waves) if f.codec}:
                 stamped = zip(spans.slots.tolist(), spans.starts_ns.tolist(), strict=True)
-                into.redrawn[self._name] = np.array([one in lossy for one in stamped], bool)
+                redrawn = np.array([one in lossy for one in stamped], bool)
+                into.redrawn[self._name] = _by_segment(redrawn, spans.slots, segments.slots, late)
             if len(segments.slots):
                 self._derive(segments, into)
         else:
@@ -121,6 +114,18 @@ class Lane:
             if len(slots):
                 for name, own in zip(RHYTHM_SIGNALS.get(self._name, ()), values, strict=False):
                     into.derived[name] = Series(slots, times_ns, own)
+
+
+def _by_segment(
+    flags: NDArray[np.bool_],
+    frame_slots: NDArray[np.int64],
+    segment_slots: NDArray[np.int64],
+    late: NDArray[np.int64],
+) -> NDArray[np.bool_]:
+    """Frames' flags for segments. A late frame may have none, so in its slot any flag marks all."""
+    found = np.isin(segment_slots, frame_slots[flags])
+    found[~np.isin(segment_slots, late)] = flags[~np.isin(frame_slots, late)]
+    return found
 
 
 def sample_by_sample(segments: Segments) -> Series:

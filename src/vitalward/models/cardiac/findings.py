@@ -25,7 +25,7 @@ _UNFAMILIAR = 0.05  # posture alone seldom moves a beat this far from the wearer
 _DOUBT, _LASTING_S = 0.4, 40
 # A signal that stops with this many foreign beats, or any suspicion, has its end kept back.
 _SIGN_BEATS, _STOP_MARGIN_S = 0.5, 5
-# A reconstruction may go this long without a witness, and this long at the end of the data.
+# A reconstruction may go this long without a witness, and this long at its end.
 _UNWITNESSED_S, _UNWITNESSED_AT_END_S = 20, 4
 # How much is held back before a sudden new ECG, and before suspicion that lasts.
 _MARGIN_S, _WIDE_MARGIN_S = 10, 25
@@ -72,6 +72,10 @@ def _objection(
     alone_since = _unwitnessed_since(patient, channel, partners, second, _UNWITNESSED_S)
     if track["redrawn_s"]:  # whatever the objection, only witnessed time stays released
         since = min(since, _unwitnessed_since(patient, channel, partners, second, 0))
+    elif judged and track["partners"] & REDRAWN:  # it has just ended, and its grace with it
+        witnessed = blame.last_witnessed(patient, channel, partners | track["partners"])
+        if second - witnessed > _UNWITNESSED_AT_END_S:
+            alone_since = since = min(since, witnessed - 2)
     if track["marked"] < second:
         return Finding.ABSENT, min(since, _cleared_until(patient, channel))
     if (

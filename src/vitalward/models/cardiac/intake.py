@@ -13,12 +13,22 @@ from vitalward.signals.times import MILLISECOND, SECOND
 _MOTION_G = 0.25  # a wider range within a second is walking or more, and shakes a pulse sensor
 _SHAKEN_S = 3
 _FOLLOW_RADIANS = 0.002  # the most that one beat turns the profile's form
+# A lossy sensor sends exact samples near an alarm, and those are not the wearer's usual beats.
+_INTERLUDE_S = 300
 
 
 @kernel
 def shaken(patient: Any, channel: int, second: int) -> bool:
     """Whether motion is drawing waves of its own on this signal."""
     return bool(channel == PPG and second - patient["clock"]["moved"] <= _SHAKEN_S)
+
+
+@kernel
+def _only_timed(patient: Any, event: Any) -> bool:
+    """A reconstruction is, and so are exact samples soon after one if there is no profile."""
+    channel = event["channel"]
+    interlude = event["second"] - patient["tracks"][channel]["redrawn"] <= _INTERLUDE_S
+    return bool(event["redrawn"] or (interlude and not patient["own"][channel]["enrolled"]))
 
 
 @kernel
@@ -33,7 +43,7 @@ def _check(patient: Any, beat: Any, rhythm_changed: bool) -> float:
         weight = 0.0
     liveliness.observe(life, beat, rhythm_changed)
     track["repeat"] = beat["repeat"]
-    if beat["redrawn"]:  # Its shape and its noise are the codec's, so only its time says anything.
+    if _only_timed(patient, beat):
         looks["foreign"] = max(0.0, looks["foreign"] - 1)
         return 0.0 if beat["kind"] == FAINT else weight
     if not own["enrolled"]:
@@ -104,8 +114,11 @@ def take(patient: Any, event: Any) -> bool:
     if second <= clock["second"]:
         track["late"] = clock["second"]
         return False
-    if away and not patient["own"][channel]["enrolled"] and not event["redrawn"]:
+    only_timed = _only_timed(patient, event)
+    if away and not patient["own"][channel]["enrolled"] and not only_timed:
         track["enrol_s"] += WAIT_S
     track["marked"] = second
-    track["redrawn_s"] = track["redrawn_s"] + 1 if event["redrawn"] else 0
+    track["redrawn_s"] = track["redrawn_s"] + 1 if only_timed else 0
+    if event["redrawn"]:
+        track["redrawn"] = second
     return True

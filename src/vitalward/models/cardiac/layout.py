@@ -66,7 +66,8 @@ TRACK = np.dtype(
         ("confirmed_s", "i8"),  # for how long another sensor has kept time with a foreign shape
         ("calm_s", "i8"),  # for how long the present finding has seemed out of date
         ("unjudged_s", "i8"),
-        ("redrawn_s", "i8"),  # for how long it has been a lossy codec's reconstruction
+        ("redrawn", "i8"),  # the last second that was a lossy codec's reconstruction
+        ("redrawn_s", "i8"),  # for how long that has left timing as its only check
         # Enrolment: the seconds and clean beats of this attempt, and why the last one failed.
         ("enrol_s", "i8"),
         ("enrol_beats", "f8"),
@@ -102,7 +103,7 @@ def blank_patient() -> NDArray[np.void]:
     """One patient of whom nothing is known, with every remembered second long ago."""
     patient = np.zeros(1, PATIENT)
     patient["clock"] = (NEVER // SECOND, NEVER // SECOND, NEVER)
-    for field in ("marked", "late", "clean", "clear"):
+    for field in ("marked", "late", "clean", "clear", "redrawn"):
         patient["tracks"][field] = NEVER // SECOND - 1
     patient["tracks"]["floor_ns"] = NEVER
     for field in ("agreed", "tested", "trial_second", "disturbed"):
