@@ -4,6 +4,10 @@ import os
 import sys
 from pathlib import Path
 
+# The beat detector's weights were fitted on these records of mitdb. 201 and 202 are one person.
+TUNING = {str(n) for n in (101, 104, 108, 112, 115, 118, 122, 201, 202, 203, 207, 209, 220)}
+BEAT_SYMBOLS = list("NLRBAaJSVrFejnE/fQ?")
+
 
 def recordings():
     """The folder of public recordings."""

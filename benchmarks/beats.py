@@ -9,7 +9,7 @@ import wfdb
 from scipy import signal
 from wfdb.processing import compare_annotations, xqrs_detect
 
-from benchmarks import recordings
+from benchmarks import BEAT_SYMBOLS, TUNING, recordings
 from vitalward import detect_beats
 from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
@@ -17,9 +17,6 @@ from vitalward.models.pulses import PulseDetector
 from vitalward.signals.batches import Segments
 from vitalward.signals.times import SECOND
 
-# The weights were fitted on these records of mitdb. 201 and 202 are one person.
-TUNING = {str(n) for n in (101, 104, 108, 112, 115, 118, 122, 201, 202, 203, 207, 209, 220)}
-BEAT_SYMBOLS = list("NLRBAaJSVrFejnE/fQ?")
 DETECTORS = {
     "vitalward": detect_beats,
     "sleepecg": sleepecg.detect_heartbeats,

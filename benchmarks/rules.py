@@ -6,8 +6,7 @@ from collections import Counter
 import numpy as np
 import wfdb
 
-from benchmarks import recordings
-from benchmarks.beats import BEAT_SYMBOLS, TUNING
+from benchmarks import BEAT_SYMBOLS, TUNING, recordings
 from vitalward import read_recording
 from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector

@@ -163,7 +163,7 @@ class Ward:
 
     def _is_put_off(self, frame: Frame) -> bool:
         stream = frame.patient, frame.signal
-        return isinstance(frame, Waveform) and stream in self.unpacker._waiting
+        return isinstance(frame, Waveform) and self.unpacker.is_waiting(stream)
 
     @property
     def _is_storing(self) -> bool:
