@@ -267,7 +267,7 @@ def test_exports_and_charts_say_what_is_reconstructed(daemon, tmp_path):
     assert [stretch["codec"] for stretch in json.loads(text)["reconstructed"]] == ["wavelet"]
 
 
-def test_models_and_waiting_packets_survive_a_crash(daemon):
+def test_models_and_waiting_packets_survive_a_crash_and_a_failed_read(daemon):
     device, ecg = Device(daemon, "crash", "model"), heart("crash", 60, ago_s=6_000)
     models = [model_of(ecg, prdn=prdn) for prdn in range(4, 10)]
     for model in models:
@@ -280,7 +280,15 @@ def test_models_and_waiting_packets_survive_a_crash(daemon):
     with daemon.database.read() as connection:
         assert codecs.count_waiting(connection)[("crash", "ecg")] > 10
         assert set(codecs.models(connection, ("crash", "ecg"))) == {m.packet for m in models[-4:]}
+    with daemon.database.write() as connection:
+        connection.exec_driver_sql("ALTER TABLE beat_models RENAME COLUMN packet TO hidden")
+    earlier_log = daemon.log
     daemon.start()
+    until(lambda: daemon.alerts("MonitoringImpaired"))
+    with daemon.database.write() as connection:
+        connection.exec_driver_sql("ALTER TABLE beat_models RENAME COLUMN hidden TO packet")
     until(lambda: not daemon.metric("packets_waiting"))
     kept = [(frame.start_ns, frame.codec) for frame in stored(daemon, "crash")]
     assert kept == [(one.start_ns, "model") for one in minutes]
+    assert "no such column" in daemon.log
+    (daemon.folder / "log").write_text(earlier_log)  # without the traceback that was provoked
