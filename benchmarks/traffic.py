@@ -95,10 +95,12 @@ class LiveWard:
             yield packet(Readings(patient, "glucose", np.array([start_ns + to_s * SECOND]), value))
 
     def enrol(self, is_done):
-        """Send the past, and go live once it is judged."""
-        self._start_ns = (time.time_ns() // SECOND + 15) * SECOND
+        """Send the past, a few hundred patients at a time, and go live once it is judged."""
+        self._start_ns = (time.time_ns() // SECOND + 5 + len(self._sockets) // 200) * SECOND
         for index, sock in enumerate(self._sockets):
             sock.sendall(b"".join(self._packets(index, -ENROLLED_S, 0)))
+            while index % 100 == 99 and not is_done(2 * (index - 99)):
+                time.sleep(0.05)
         while not is_done(2 * len(self._sockets)):
             time.sleep(0.2)
 

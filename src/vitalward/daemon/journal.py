@@ -29,7 +29,7 @@ from vitalward.store.database import Database
 CHECKPOINT_EVERY_S = 60.0
 # Sooner after a late frame, which is judged only from the store, and after this many samples.
 CHECKPOINT_AFTER_LATE_S = 1.0
-CHECKPOINT_AFTER_SAMPLES = 150_000
+CHECKPOINT_AFTER_SAMPLES = 50_000
 # A frame costs about as much memory and time as this many samples.
 _FRAME_COST = 100
 # How much a batch moves out of the log besides twice what it adds, counted likewise.

@@ -41,9 +41,9 @@ log = logging.getLogger(__name__)
 
 # A batch has a fixed cost, so batches start this far apart, but only while more messages keep
 # coming: a sender that waits for its acknowledgements must not also wait for us.
-GATHER_S = 0.09
+GATHER_S = 0.12
 GATHER_PAUSE_S = 0.003
-GATHER_MOST = 1_000
+GATHER_MOST = 800
 # With no messages, time still passes for staleness and checkpoints.
 IDLE_TICK_S = 0.25
 HISTORY_SHARE_S = 0.025

@@ -98,7 +98,12 @@ class Episodes:
             part.grow(slots)
 
     def save(self, slot: int) -> dict[str, bytes]:
-        return {name: part.save(slot) for name, part in self._parts.items()}
+        """A monitor of a signal that the patient lacks has nothing to save."""
+        return {
+            name: part.save(slot)
+            for name, part in self._parts.items()
+            if not (isinstance(part, Monitor) and part.is_blank(slot))
+        }
 
     def load(self, slot: int, parts: Mapping[str, bytes], alert: Alert | None) -> None:
         """Restore the parts that this rule shares with the one saved, and the open alert."""

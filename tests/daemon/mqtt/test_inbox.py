@@ -19,10 +19,10 @@ def test_every_live_message_is_in_the_next_batch_and_flooders_share_the_rest():
     inbox = Inbox()
     fill(inbox, "gateway", 40, 500)
     for _ in range(3):
-        fill(inbox, "live", 2_500, 2)
+        fill(inbox, "live", 1_000, 2)  # over 300 ms of a full ward
         batch = inbox.take()
         shares = Counter(message.device for message in batch if message.topic == "gateway")
-        assert len(batch) == 5_000 + 800
+        assert len(batch) == 2_000 + 800
         assert list(shares.values()) == [20] * 40
 
 
@@ -39,7 +39,8 @@ def test_flooders_with_large_frames_take_turns_within_a_bound_in_bytes():
 def test_whole_ward_catches_up_after_an_outage_in_bounded_batches():
     inbox = Inbox()
     fill(inbox, "live", 4_000, 25)
-    sizes = [len(inbox.take()) for _ in range(7)]
+    sizes = [len(batch) for batch in iter(inbox.take, [])]
+    assert min(sizes[:-1]) > 2_000  # far more than arrive while a batch is judged
     assert max(sizes) < limits.BATCH_MESSAGES + limits.LIVE_MESSAGES
     assert sum(sizes) == 100_000
 

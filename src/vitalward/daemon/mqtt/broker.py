@@ -10,7 +10,7 @@ from typing import Self
 
 import aiomqtt
 
-from vitalward.daemon.mqtt.inbox import INBOX_BYTES, weight
+from vitalward.daemon.mqtt.inbox import BATCH_BYTES, INBOX_BYTES, weight
 from vitalward.daemon.mqtt.link import Link
 from vitalward.daemon.mqtt.transport import TIME_NOTICE_EVERY_S, Message, notice, refusal_notice
 from vitalward.errors import InputError
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 ANY_DEVICE = "all"
 
 BATCH_MESSAGES = 5_000
-BATCH_BYTES = 8 * 1024 * 1024
 MAX_PATIENTS_TOLD = 65_536
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0

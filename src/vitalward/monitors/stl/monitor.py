@@ -174,6 +174,9 @@ class Monitor:
             self._program.record["latest"] = self._latest_ns.ctypes.data
         self._program.record["streams"] = self.streams = max(slots, self.streams)
 
+    def is_blank(self, slot: int) -> bool:
+        return bool(self._latest_ns[slot] == NEVER)
+
     def save(self, slot: int) -> bytes:
         """A stream's windows and parameters, for a monitor of the same formula and options."""
         header = self._headers[: self.streams][slot]
