@@ -33,7 +33,7 @@ CHECKPOINT_AFTER_SAMPLES = 50_000
 # A frame costs about as much memory and time as this many samples.
 _FRAME_COST = 100
 # How much a batch moves out of the log besides twice what it adds, counted likewise.
-_SPARE_COST = 300_000
+_SPARE_COST = 100_000
 
 # These derived signals are stored too, for charts of hours and days.
 TRENDS = ("heart_rate", "pulse_rate")

@@ -46,7 +46,7 @@ GATHER_PAUSE_S = 0.003
 GATHER_MOST = 800
 # With no messages, time still passes for staleness and checkpoints.
 IDLE_TICK_S = 0.25
-HISTORY_SHARE_S = 0.025
+HISTORY_SHARE_S = 0.015
 
 MOST_SUBMISSIONS = 256
 RETRY_S = 1.0

@@ -22,8 +22,8 @@ def test_every_live_message_is_in_the_next_batch_and_flooders_share_the_rest():
         fill(inbox, "live", 1_000, 2)  # over 300 ms of a full ward
         batch = inbox.take()
         shares = Counter(message.device for message in batch if message.topic == "gateway")
-        assert len(batch) == 2_000 + 800
-        assert list(shares.values()) == [20] * 40
+        assert len(batch) == 2_000 + 240
+        assert list(shares.values()) == [6] * 40
 
 
 def test_flooders_with_large_frames_take_turns_within_a_bound_in_bytes():

@@ -21,8 +21,8 @@ LIVE_BYTES = 64 * 1024
 BATCH_MESSAGES = 20_000
 # The pipeline's working memory is about a hundred times a batch's, and it keeps the most it used.
 BATCH_BYTES = 2 * 1024 * 1024
-BACKLOG_MESSAGES = 800
-BACKLOG_BYTES = 512 * 1024
+BACKLOG_MESSAGES = 240
+BACKLOG_BYTES = 384 * 1024
 
 # After an outage every device has a backlog. This least share of each lets the ward catch up.
 LEAST_SHARE_MESSAGES = 6
