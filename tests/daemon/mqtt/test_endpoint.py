@@ -110,7 +110,7 @@ async def test_messages_of_a_client_that_has_left_are_kept_even_past_shutdown(pr
         await run(program("mosquitto_pub"), ward, "-t", ADA, "-l", stdin=b"\n".join(lines) + b"\n")
         await until(lambda: not ward.clients)
     assert not ward.connected
-    assert [message.payload for message in ward.take()] == lines
+    assert [message.payload for batch in iter(ward.take, []) for message in batch] == lines
 
 
 @in_loop
