@@ -221,7 +221,10 @@ def test_a_forged_ecg_is_swept_live_shaded_explained_and_released(daemon, api, p
         VirtualPatient("di", 3, start_ns, (), attack, signals=signals),
         daemon.device("di"),
     )
-    device.send(patient.frames(now_ns())).flush()
+    # A second at a time, as a device does: ten minutes of ECG ahead of any pulse are judged alone.
+    for end_ns in range(start_ns + SECOND, now_ns(), SECOND):
+        device.send(patient.frames(end_ns))
+    device.flush()
     alert = api.alert("di", "EcgManipulated")
     visit(page, daemon, api.token, "patients/di")
     sweep = page.locator(".wave.ecg canvas")
