@@ -1,13 +1,11 @@
 """The `vitalward` command."""
 
 import gc
-import pkgutil
 import sys
-from importlib import import_module
 
 import typer
 
-from vitalward.cli import commands
+from vitalward.cli.gathering import gather
 from vitalward.errors import InputError
 
 # More than the imports of any command make.
@@ -20,8 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-    app.add_typer(import_module(module.name).app)
+gather(app, "vitalward.cli.commands")
 
 
 def _put_off_collecting() -> None:
