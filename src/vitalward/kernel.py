@@ -3,18 +3,27 @@
 import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, overload
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import (
+    CompileResultCacheImpl,
+    FunctionCache,
+    IndexDataCacheFile,
+    InTreeCacheLocator,
+)
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from vitalward\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+# What reading a cache file raises after a power cut, or without the right to.
+_DAMAGED = OSError, EOFError, UnpicklingError
 
 
 @overload
@@ -31,19 +40,69 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compiled
 
 
+class _Unwritable(InTreeCacheLocator):  # type: ignore[misc]
+    """The last resort. numba would refuse even to import a kernel that it has nowhere to keep."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Folders(CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (*CompileResultCacheImpl._locator_classes, _Unwritable)
+
+
+class _Files:
+    """Reads from any of the folders, and writes to the first. A failure only costs a compilation.
+
+    numba writes a kernel's index before its code, so after a full disk or a race the index can name
+    other code. The code therefore carries its own stamp and key.
+    """
+
+    def __init__(self, folders: list[str], name: str, stamp: tuple[int, ...]) -> None:
+        self._files = [IndexDataCacheFile(folder, name, stamp) for folder in dict.fromkeys(folders)]
+        self._stamp = stamp
+
+    def load(self, key: Any) -> Any:
+        for file in self._files:
+            with suppress(*_DAMAGED):
+                if (saved := file.load(key)) and saved[:2] == (self._stamp, key):
+                    return saved[2]
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        try:
+            self._files[0].load(key)
+        except _DAMAGED:
+            self.flush()
+        self._files[0].save(key, (self._stamp, key, code))
+
+    def flush(self) -> None:
+        self._files[0].flush()
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's own watches only the file that defines a kernel. After an update that changed a
-    constant or a record's layout in another file, it would run the old code on the new data."""
+    constant or a record's layout in another file, it would run the old code on the new data.
+
+    It also passes over a folder that it cannot write to, such as that of a read-only install.
+    """
+
+    _impl_class = _Folders
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = _stamp(Path(function.__code__.co_filename))
-        self._cache_file = IndexDataCacheFile(self._cache_path, self._impl.filename_base, stamp)
+        source = Path(function.__code__.co_filename)
+        folders = [self._cache_path, str(source.with_name("__pycache__"))]
+        self._cache_file = _Files(folders, self._impl.filename_base, _stamp(source))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Compiled code needs only the runtime. numba would also load its compiler, for 0.2 s."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            self._save_overload(signature, compiled)
 
 
 @cache
