@@ -15,6 +15,8 @@ from vitalward.simulator.cgm import Cgm, as_reported
 from vitalward.simulator.controllers import BasalBolus, Controller, Dose, Observation, prescribe
 from vitalward.simulator.drift import Drift
 from vitalward.simulator.metabolism import Metabolism, draw_physiology
+from vitalward.simulator.person import Person
+from vitalward.simulator.pump import Pump
 from vitalward.simulator.routine import Meal, Routine
 from vitalward.simulator.script import Event, under_way
 
@@ -31,12 +33,13 @@ _TREAT_BELOW_MG_DL = 70
 _TREATMENT_G = 15
 _BETWEEN_TREATMENTS_NS = 15 * MINUTE
 _METER_ERROR = 0.04
+_OWN_BOLUS_ABOVE_MG_DL = 150
 
-_SENSITIVITY_SPREAD = 0.3
-_SENSITIVITY_MEMORY_MIN = 360
-_DAWN_RESISTANCE = 0.12
-_DAWN_NS = 6 * HOUR
-_AFTER_EXERCISE_MIN = 240
+SENSITIVITY_SPREAD = 0.3
+SENSITIVITY_MEMORY_MIN = 360
+DAWN_RESISTANCE = 0.12
+DAWN_NS = 6 * HOUR
+AFTER_EXERCISE_MIN = 240
 
 # A scripted low is an overdose, sized so that the sensor first rounds to 53 at the scripted time.
 _OVERDOSE_LEAD_NS = 2 * HOUR
@@ -52,7 +55,8 @@ class Diabetes:
     """Each `step` asks the controller once and returns the next five minutes of SIGNALS.
 
     The script counts from `start_ns`, and so does the grid of readings. Frames begin `history_ns`
-    earlier. `body` is the truth that the sensor sees only in part.
+    earlier. `body` is the truth that the sensor sees only in part, and `exercising` is
+    what no signal tells. `person` is a personal model, in place of one drawn from the seed.
     """
 
     def __init__(
@@ -65,28 +69,31 @@ class Diabetes:
         history_ns: int = 0,
         interval_ns: int = STEP_NS,
         controller: Controller | None = None,
+        person: Person | None = None,
     ) -> None:
         self._patient, self._start_ns, self._script = patient, start_ns, script
         self._first_ns, self._interval_ns = start_ns - history_ns, interval_ns
-        self._controller = controller or BasalBolus()
-        person, days, sensor, self._meter = np.random.default_rng(seed).spawn(4)
-        self.body = Metabolism(draw_physiology(person))
-        self._therapy = prescribe(self.body.physiology)
-        self._routine, self._cgm = Routine(days), Cgm(sensor)
-        self._resistance = Drift([_SENSITIVITY_MEMORY_MIN / _STEP_MIN], person)
+        self._pump = Pump(controller or BasalBolus(), script)
+        self._modes = person.modes if person else None
+        body, days, sensor, self._meter = np.random.default_rng(seed).spawn(4)
+        self.body = Metabolism(person.physiology if person else draw_physiology(body))
+        self._therapy = person.therapy if person else prescribe(self.body.physiology)
+        self._routine, self._cgm = Routine(days, person.usage if person else None), Cgm(sensor)
+        self._resistance = Drift([SENSITIVITY_MEMORY_MIN / _STEP_MIN], body)
         self._lows = sorted((e for e in script if e.kind == "low"), key=lambda low: low.at_ns)
         if any(b.at_ns - a.end_ns < _BETWEEN_LOWS_NS for a, b in pairwise(self._lows)):
             raise InputError("a low takes hours to recover from: leave 6h or more between lows")
         self._sensitivity, self._exercised = 1.0, 0.0
         self._sensed_mg_dl = self.body.plasma_mg_dl
-        self._treat_from_ns = self._asleep_until_ns = NEVER
+        self._treat_from_ns = self._asleep_until_ns = self._exercised_ns = NEVER
+        self.exercising = False
         self._basal_told = (math.nan, NEVER)
         self.time_ns = start_ns - math.ceil((history_ns + _WARM_UP_NS) / STEP_NS) * STEP_NS
 
     def step(self) -> list[Frame]:
         now_ns, elapsed_ns = self.time_ns, self.time_ns - self._start_ns
         meals: list[Meal] = []
-        exercising = False
+        exercising, given = False, None
         if self._lows and self._lows[0].at_ns - elapsed_ns <= _OVERDOSE_LEAD_NS:
             self._asleep_until_ns = self._lows[0].end_ns
             dose, carbs_g = self._overdose(elapsed_ns, self._lows.pop(0).at_ns)
@@ -97,7 +104,7 @@ class Diabetes:
             meals, exercising = self._routine.during(now_ns, now_ns + STEP_NS)
             exercising |= "exercise" in under_way(self._script, elapsed_ns)
             self._vary_sensitivity(exercising)
-            dose, carbs_g = self._eat_and_dose(meals)
+            dose, given, carbs_g = self._eat_and_dose(meals, elapsed_ns)
 
         told = {"bolus": round(dose.bolus_u, 2), "carbs": carbs_g}
         frames = [self._reading(name, now_ns, amount) for name, amount in told.items() if amount]
@@ -107,35 +114,44 @@ class Diabetes:
             frames.append(self._reading("basal", now_ns, dose.basal_u_per_h))
             self._basal_told = (dose.basal_u_per_h, now_ns)
 
-        self.body.inject(dose.bolus_u)
-        sensed = self.body.advance(_STEP_MIN, dose.basal_u_per_h, self._sensitivity, exercising)
+        given, self.exercising = given or dose, exercising
+        self.body.inject(given.bolus_u)
+        sensed = self.body.advance(_STEP_MIN, given.basal_u_per_h, self._sensitivity, exercising)
         sensed *= self._cgm.advance(_STEP_MIN, steady=self._steady(elapsed_ns))
         self._sensed_mg_dl = float(sensed[-1])
         frames += self._sample(now_ns, sensed)
         self.time_ns += STEP_NS
         return [frame for frame in frames if frame.start_ns >= self._first_ns]
 
-    def _eat_and_dose(self, meals: list[Meal]) -> tuple[Dose, float]:
-        """The controller's dose, and the grams that the person logs."""
+    def _eat_and_dose(self, meals: list[Meal], elapsed_ns: int) -> tuple[Dose, Dose, float]:
+        """The dose that the pump logs, the one that it gives, and the grams that the person logs."""
         reading = float(as_reported(np.array([self._sensed_mg_dl]))[0])
         carbs_g = sum(meal.announced_g for meal in meals)
-        dose = self._controller(Observation(self.time_ns, reading, carbs_g, self._therapy))
-        if not isinstance(dose, Dose) or not all(0 <= amount <= 1_000 for amount in dose):
-            raise InputError(f"the controller returned {dose!r}: return a Dose of 0 to 1,000 U")
+        seen = Observation(self.time_ns, reading, carbs_g, self._therapy)
+        own_u = 0.0
         for meal in meals:
-            self.body.eat(meal.eaten_g)
+            own_u += meal.bolus_u * (reading > _OWN_BOLUS_ABOVE_MG_DL)
+            if meal.eaten_g:
+                self.body.eat(meal.eaten_g)
+        logged, given = self._pump.dose(seen, own_u, elapsed_ns)
         if reading < _TREAT_BELOW_MG_DL and self.time_ns >= self._treat_from_ns:
             self.body.eat(_TREATMENT_G)
             carbs_g += _TREATMENT_G
             self._treat_from_ns = self.time_ns + _BETWEEN_TREATMENTS_NS
-        return dose, carbs_g
+        return logged, given, carbs_g
 
     def _vary_sensitivity(self, exercising: bool) -> None:
         """Insulin acts less at dawn, more for hours after exercise, and differently each day."""
-        self._exercised += (exercising - self._exercised) * _STEP_MIN / _AFTER_EXERCISE_MIN
-        dawn = math.cos(2 * math.pi * ((self.time_ns - _DAWN_NS) % DAY) / DAY)
         chance = self._resistance.advance(1)[0, 1]
-        resistance = _SENSITIVITY_SPREAD * chance + _DAWN_RESISTANCE * dawn - self._exercised
+        if modes := self._modes:
+            self._exercised_ns = self.time_ns if exercising else self._exercised_ns
+            since_ns = min(self.time_ns - self._exercised_ns, DAY)
+            in_mode = float(modes.sensitivity(self.time_ns, since_ns))
+            self._sensitivity = in_mode * math.exp(-modes.wander * chance)
+            return
+        self._exercised += (exercising - self._exercised) * _STEP_MIN / AFTER_EXERCISE_MIN
+        dawn = math.cos(2 * math.pi * ((self.time_ns - DAWN_NS) % DAY) / DAY)
+        resistance = SENSITIVITY_SPREAD * chance + DAWN_RESISTANCE * dawn - self._exercised
         self._sensitivity = math.exp(-resistance)
 
     def _steady(self, elapsed_ns: int) -> bool:

@@ -19,14 +19,14 @@ from vitalward.kernel import kernel
 Values = NDArray[np.float64]
 
 PMOL_PER_U = 6_000
-_EATING_MG_PER_MIN = 5_000
+EATING_MG_PER_MIN = 5_000
 _UPTAKE_AT_FULL_EFFORT = 1.2  # on top of the uptake at rest
 
 # The state: stomach (solid, liquid) and gut; plasma, tissue and subcutaneous glucose; plasma and
 # liver insulin; insulin's action on uptake, and in two delays on the liver; the two subcutaneous
 # insulin depots; then what is left on the plate, and what the stomach has been given of it.
 Q1, Q2, QGUT, GP, GT, GS, IP, IL, X, I1, ID, S1, S2, PLATE, MEAL = range(15)
-_FLOWING = S2 + 1
+FLOWING = S2 + 1
 
 
 class Physiology(NamedTuple):
@@ -102,7 +102,7 @@ class Metabolism:
         # The constants that make the fasting state steady.
         kp1 = p.egp_b + p.kp2 * gp + p.kp3 * ib
         vm0 = (p.egp_b - p.fcns) * (p.km0 + gt) / gt
-        self._steady = (ib, kp1, vm0)
+        self.steady = (ib, kp1, vm0)
         self.state = np.zeros(MEAL + 1)
         self.state[[GP, GT, GS]] = gp, gt, gp
         self.state[[IP, IL, I1, ID]] = ip, ip * p.m2 / (p.m1 + p.m3), ib, ib
@@ -113,8 +113,7 @@ class Metabolism:
         return float(self.state[GP] / self.physiology.vg)
 
     def eat(self, carbs_g: float) -> None:
-        self.state[PLATE] += 1_000 * carbs_g
-        self.state[MEAL] = self.state[Q1] + self.state[Q2]
+        serve(self.state, float(carbs_g))
 
     def inject(self, bolus_u: float) -> None:
         self.state[S1] += bolus_u * PMOL_PER_U / self.physiology.weight_kg
@@ -126,7 +125,7 @@ class Metabolism:
         infusion = basal_u_per_h / 60 * PMOL_PER_U / self.physiology.weight_kg
         trace = np.empty(minutes + 1)
         inputs = (infusion, float(sensitivity), float(effort))
-        _integrate(self.state, self.physiology, self._steady, inputs, trace)
+        integrate(self.state, self.physiology, self.steady, inputs, trace)
         return trace
 
 
@@ -134,9 +133,10 @@ Triple = tuple[float, float, float]
 
 
 @kernel
-def _slopes(
+def slopes(
     x: Values, p: Physiology, steady: Triple, inputs: Triple, bite: float, dx: Values
 ) -> None:
+    """`inputs` are the infusion in pmol/kg/min, the sensitivity and the effort."""
     ib, kp1, vm0 = steady
     infusion, sensitivity, effort = inputs
 
@@ -169,22 +169,37 @@ def _slopes(
 
 
 @kernel
-def _integrate(x: Values, p: Physiology, steady: Triple, inputs: Triple, trace: Values) -> None:
-    """Classical Runge–Kutta in steps of a minute; the fastest mode has a rate near 1 a minute."""
-    probe, slope, change = np.empty(len(x)), np.empty(len(x)), np.empty(len(x))
+def serve(x: Values, carbs_g: float) -> None:
+    x[PLATE] += 1_000 * carbs_g
+    x[MEAL] = x[Q1] + x[Q2]
+
+
+@kernel
+def pass_minute(x: Values, p: Physiology, steady: Triple, inputs: Triple, scratch: Values) -> None:
+    """One step of classical Runge–Kutta; the fastest mode has a rate near 1 a minute.
+
+    `scratch` is any array of 3 rows as long as the state.
+    """
+    probe, slope, change = scratch[0], scratch[1], scratch[2]
+    bite = min(x[PLATE], EATING_MG_PER_MIN)
+    x[PLATE] -= bite
+    x[MEAL] += bite
+    for i in range(MEAL + 1):
+        probe[i], change[i] = x[i], 0.0
+    for weight, reach in ((1.0, 0.5), (2.0, 0.5), (2.0, 1.0), (1.0, 0.0)):
+        slopes(probe, p, steady, inputs, bite, slope)
+        for i in range(FLOWING):
+            change[i] += weight * slope[i] / 6
+            probe[i] = x[i] + reach * slope[i]
+    for i in range(FLOWING):
+        # Only insulin's action, a departure from the fasting level, can be negative.
+        x[i] = x[i] + change[i] if i == X else max(x[i] + change[i], 0.0)
+
+
+@kernel
+def integrate(x: Values, p: Physiology, steady: Triple, inputs: Triple, trace: Values) -> None:
+    scratch = np.empty((3, len(x)))
     trace[0] = x[GS] / p.vg
     for minute in range(1, len(trace)):
-        bite = min(x[PLATE], _EATING_MG_PER_MIN)
-        x[PLATE] -= bite
-        x[MEAL] += bite
-        for i in range(len(x)):
-            probe[i], change[i] = x[i], 0.0
-        for weight, reach in ((1.0, 0.5), (2.0, 0.5), (2.0, 1.0), (1.0, 0.0)):
-            _slopes(probe, p, steady, inputs, bite, slope)
-            for i in range(_FLOWING):
-                change[i] += weight * slope[i] / 6
-                probe[i] = x[i] + reach * slope[i]
-        for i in range(_FLOWING):
-            # Only insulin's action, a departure from the fasting level, can be negative.
-            x[i] = x[i] + change[i] if i == X else max(x[i] + change[i], 0.0)
+        pass_minute(x, p, steady, inputs, scratch)
         trace[minute] = x[GS] / p.vg

@@ -14,7 +14,8 @@ from vitalward.simulator.attacks import attack_kind, cardiac, forge, glucose
 from vitalward.simulator.controllers import Controller
 from vitalward.simulator.diabetes import Diabetes
 from vitalward.simulator.heart import Heart
-from vitalward.simulator.script import Attack, Event
+from vitalward.simulator.person import Person
+from vitalward.simulator.script import PUMP_FAULTS, Attack, Event
 
 SIGNALS = (*heart.RATES_HZ, *diabetes.SIGNALS)
 USUAL_SIGNALS = tuple(name for name in SIGNALS if name != "abp")
@@ -36,7 +37,8 @@ class VirtualPatient:
     The same arguments give the same samples however `frames` is called. The times of `script`
     and `attack` count from `start_ns`. Glucose, insulin and carbs begin `history_ns` earlier, which
     costs far less than starting the heart then too. An attack changes only what is sent: the
-    person and their controller go on seeing the truth.
+    person and their controller go on seeing the truth. `person` is a personal model, which
+    takes the place of the seed's metabolism, therapy and habits.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class VirtualPatient:
         glucose_interval_ns: int = MINUTE,
         history_ns: int = 0,
         controller: Controller | None = None,
+        person: Person | None = None,
     ) -> None:
         if unknown := [name for name in signals if name not in SIGNALS]:
             raise InputError(f"{unknown[0][:40]!r} is not simulated: use {', '.join(SIGNALS)}")
@@ -67,7 +70,7 @@ class VirtualPatient:
         if made.intersection(heart.RATES_HZ):
             self._queues[_HEART] = _Queue(Heart(patient, (seed, _HEART), start_ns, made, script))
         if made.intersection(diabetes.SIGNALS):
-            person = Diabetes(
+            body = Diabetes(
                 patient,
                 (seed, _DIABETES),
                 start_ns,
@@ -75,8 +78,9 @@ class VirtualPatient:
                 history_ns=history_ns,
                 interval_ns=glucose_interval_ns,
                 controller=controller,
+                person=person,
             )
-            self._queues[_DIABETES] = _Queue(person)
+            self._queues[_DIABETES] = _Queue(body)
         self._attack_if_due(start_ns)
 
     def frames(self, until_ns: int) -> list[Frame]:
@@ -122,6 +126,7 @@ def _check_event(event: Event, signals: Collection[str], history_ns: int) -> Non
         "finger-stick": ("glucose_reference",),
         "exercise": ("glucose", *heart.RATES_HZ),
         "lead-off": ("ecg",),
+        **dict.fromkeys(PUMP_FAULTS, ("glucose", "basal", "bolus")),
     }.get(event.kind, tuple(heart.RATES_HZ))
     if not any(name in signals for name in shown_by):
         raise InputError(f"the {event.kind} would not show: add {shown_by[0]} to the signals")

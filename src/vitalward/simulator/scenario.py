@@ -18,7 +18,8 @@ from vitalward.signals.times import (
 )
 from vitalward.simulator import heart
 from vitalward.simulator.patient import USUAL_SIGNALS, VirtualPatient
-from vitalward.simulator.script import Attack, Event, parse_timing
+from vitalward.simulator.person import Person
+from vitalward.simulator.script import PUMP_FAULTS, Attack, Event, parse_timing
 
 # Fixed, so that the same command always writes the same bytes.
 RECORDING_START_NS = to_ns(datetime(2025, 1, 1, 8, tzinfo=UTC))
@@ -26,6 +27,7 @@ RECORDING_START_NS = to_ns(datetime(2025, 1, 1, 8, tzinfo=UTC))
 _USUAL_RECORDING_NS = 10 * MINUTE
 _AFTER_THE_SCRIPT_NS = 2 * MINUTE
 _HIDDEN_LOW_AFTER_NS = 2 * HOUR
+_BEFORE_A_PUMP_FAULT_NS = 3 * DAY  # in which a monitor learns the usual doses
 
 # A week of waveforms is about 500 MB. A million readings are held in memory as text.
 _LONGEST_WAVEFORM_NS = 7 * DAY
@@ -43,6 +45,7 @@ class Scenario:
     glucose_interval_ns: int
     history_ns: int
     duration_ns: int | None
+    person: Person | None = None
 
     @classmethod
     def parse(
@@ -54,11 +57,14 @@ class Scenario:
         glucose_interval: str,
         history: str | None,
         duration: str | None,
+        person: Person | None = None,
     ) -> Self:
         script = [Event(*parse_timing(text)) for text in events]
         forgery = Attack(*parse_timing(attack)) if attack is not None else None
         # A glucose attack needs a past to learn from, and hiding a low needs a low.
         usual_history_ns = DAY if forgery and forgery.signal == "glucose" else 0
+        if any(event.kind in PUMP_FAULTS for event in script):
+            usual_history_ns = _BEFORE_A_PUMP_FAULT_NS
         if forgery and forgery.kind == "glucose-hide-low" and all(e.kind != "low" for e in script):
             lasts_ns = forgery.end_ns - forgery.at_ns
             script.append(Event("low", forgery.at_ns + min(_HIDDEN_LOW_AFTER_NS, lasts_ns // 2)))
@@ -70,6 +76,7 @@ class Scenario:
             parse_duration(glucose_interval),
             usual_history_ns if history is None else parse_duration(history),
             None if duration is None else parse_duration(duration),
+            person,
         )
         scenario._check()
         return scenario
@@ -120,6 +127,7 @@ class Scenario:
             signals=self.signals,
             glucose_interval_ns=self.glucose_interval_ns,
             history_ns=self.history_ns,
+            person=self.person,
         )
 
     def truth(self, start_ns: int, end_ns: int) -> dict[str, Any]:

@@ -4,8 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vitalward.errors import InputError
-from vitalward.signals.times import MINUTE, SECOND, parse_duration
+from vitalward.signals.times import HOUR, MINUTE, SECOND, parse_duration
 from vitalward.simulator.attacks import attack_kind
+
+PUMP_FAULTS = tuple(
+    f"pump-{fault}"
+    for fault in "stop half stuck reads-low blocked double flood bolus reads-high".split()  # noqa: SIM905
+)
 
 # Each kind of event, with how long it lasts unless the script says.
 EVENTS: Mapping[str, int] = {
@@ -19,6 +24,7 @@ EVENTS: Mapping[str, int] = {
     "exercise": 45 * MINUTE,
     "low": 30 * MINUTE,
     "finger-stick": SECOND,
+    **dict.fromkeys(PUMP_FAULTS, 4 * HOUR),
 }
 
 USUAL_START_NS = 3 * MINUTE  # after the heart's enrolment

@@ -55,7 +55,7 @@ def simulate(
         list[str] | None,
         typer.Option(
             metavar=_TIMING,
-            help="Script an event, such as asystole@3min+8s or low@20s. Repeatable.",
+            help="Script an event, such as asystole@3min+8s or pump-stop@1h+5h. Repeatable.",
         ),
     ] = None,
     attack: Annotated[
@@ -76,8 +76,12 @@ def simulate(
         typer.Option(
             metavar="TIME",
             help="Start glucose, insulin and carbs this much earlier.  "
-            "[default: none, or 1d with a glucose attack]",
+            "[default: none, 1d with a glucose attack, 3d with a pump fault]",
         ),
+    ] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Simulate the person of a model from `assure fit`."),
     ] = None,
     ca_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The certificate that --to must have.")
@@ -92,6 +96,7 @@ def simulate(
         raise InputError("give either --out DIR, to write recordings, or --to URL, to publish")
     if codec and out:
         raise InputError("--codec is for --to: make a file smaller with `vitalward compress`")
+    from vitalward.simulator.person import load_person
     from vitalward.simulator.scenario import Scenario
 
     shares = (
@@ -107,6 +112,7 @@ def simulate(
         glucose_interval=glucose_interval,
         history=history,
         duration=duration,
+        person=load_person(model) if model else None,
     )
     seeds = {name: seed + place for place, name in enumerate(names)}
     if out:

@@ -23,7 +23,7 @@ class Fault(Exception):
 
 
 @contextmanager
-def _blamed(name: str) -> Iterator[None]:
+def blamed(name: str) -> Iterator[None]:
     try:
         yield
     except (InputError, Fault):
@@ -35,11 +35,11 @@ def _blamed(name: str) -> Iterator[None]:
         raise Fault(f"{name} failed{place}: {type(error).__name__}: {error}") from error
 
 
-def _load(name: str) -> Any:
+def load(name: str) -> Any:
     source, _, attribute = name.rpartition(":")
     if not source:
         raise InputError(f"{name[:80]!r} names no function: write file.py:name or module:name")
-    with _blamed(name):
+    with blamed(name):
         names = runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))
     if not callable(found := names.get(attribute)) and not isinstance(found, AttackKind):
         raise InputError(f"{source} has no function {attribute[:80]!r}: check its name")
@@ -47,10 +47,10 @@ def _load(name: str) -> Any:
 
 
 def load_detector(name: str) -> Detector:
-    detect = _load(name)
+    detect = load(name)
 
     def guarded(frames: Frames, enrolled_ns: int) -> list[int]:
-        with _blamed(name):
+        with blamed(name):
             return [int(time_ns) for time_ns in detect(frames, enrolled_ns)]
 
     return guarded
@@ -61,7 +61,7 @@ def load_attack(name: str, usual_signal: str) -> AttackKind:
     if ":" not in name:
         return attack_kind(name)
     signal, _, source = name.partition("=") if "=" in name else (usual_signal, "", name)
-    found = _load(source)
+    found = load(source)
     kind = found if isinstance(found, AttackKind) else AttackKind(signal, found)
     if kind.signal not in _FORGEABLE:
         raise InputError(f"{kind.signal[:40]!r} is not vetted: use one of {', '.join(_FORGEABLE)}")
@@ -70,7 +70,7 @@ def load_attack(name: str, usual_signal: str) -> AttackKind:
 
 def _guarded(name: str, forger: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def guarded(scene: Any) -> Any:
-        with _blamed(name):
+        with blamed(name):
             values = np.asarray(forger(scene), np.float64)
         if values.shape != (count := scene.stop - scene.first,):
             raise Fault(
