@@ -1,0 +1,115 @@
+"""Requirements on a closed loop, as STL over the signals of a trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from vitalward.assurance.loop.closed import SIGNALS
+from vitalward.assurance.loop.days import Values
+from vitalward.errors import InputError
+from vitalward.monitors.stl import Formula, Monitor, parse
+from vitalward.monitors.stl.operators import TIE
+from vitalward.monitors.yaml_files import YamlFile, suggest
+
+SHIPPED_FILE = Path(__file__).with_suffix(".yaml")
+
+
+class Run(Protocol):
+    @property
+    def times_ns(self) -> NDArray[np.int64]: ...
+    @property
+    def signals(self) -> dict[str, Values]: ...
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`floor` is the least robustness that a run can have, where that is known."""
+
+    name: str
+    text: str
+    formula: Formula
+    floor: float | None = None
+
+    def robustness(self, run: Run) -> float:
+        """Positive if the run satisfies it, and negative if not."""
+        return robustness(self.formula, run)
+
+
+@lru_cache(maxsize=1_024)
+def _monitor(formula: Formula) -> Monitor:
+    return Monitor(formula)
+
+
+def margins(formula: Formula, times_ns: NDArray[np.int64], signals: dict[str, Values]) -> Values:
+    """The engine's robustness at every row. A zero becomes ±TIE, by the verdict."""
+    monitor = _monitor(formula)
+    columns = {name: signals[name] for name in monitor.signals}
+    results = monitor.update(times_ns, None, None, **columns), monitor.finish()
+    values = np.concatenate([result.robustness for result in results])
+    return np.where(values == 0, TIE * np.concatenate([r.verdict for r in results]), values)
+
+
+def robustness(formula: Formula, run: Run) -> float:
+    value = float(margins(formula, run.times_ns, run.signals)[0])
+    if np.isnan(value):
+        raise InputError(f"{formula} is unknown on a run: avoid dividing by 0 and roots below 0")
+    return value
+
+
+def loop_formula(text: str) -> Formula:
+    """A formula over the loop's signals that looks beyond the first step."""
+    formula = parse(text)
+    if unknown := [name for name in formula.names if name not in SIGNALS]:
+        raise InputError(
+            f"the loop has no signal {unknown[0][:40]}; {suggest(unknown[0], SIGNALS)}"
+        )
+    if not formula.future_ns:
+        raise InputError(f"this is judged at the start of a run only; write always({formula})")
+    return formula
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    require: str
+    text: str = ""
+    floor: float | None = None
+
+
+class _File(msgspec.Struct):
+    version: Literal[1]
+    requirements: list[_Entry]
+
+
+def load_requirements(path: Path = SHIPPED_FILE) -> dict[str, Requirement]:
+    file = YamlFile(path, _File)
+    found: dict[str, Requirement] = {}
+    for index, entry in enumerate(file.value.requirements):
+        if entry.name in found or not entry.name.isidentifier():
+            problem = f"{entry.name[:60]!r} cannot be a name; use letters and digits, once each"
+            file.error(("requirements", index, "name"), problem)
+        with file.at("requirements", index, "require"):
+            formula = loop_formula(entry.require)
+            found[entry.name] = Requirement(entry.name, entry.text, formula, entry.floor)
+    if not found and not file.is_faulty:
+        file.error(("requirements",), "there are no requirements; add one")
+    file.check()
+    return found
+
+
+def choose(known: dict[str, Requirement], asked: Sequence[str]) -> list[Requirement]:
+    """Each of `asked` is a requirement's name, or a formula."""
+    chosen = []
+    for place, text in enumerate(dict.fromkeys(asked), 1):
+        if text in known:
+            chosen.append(known[text])
+        elif text.isidentifier():
+            raise InputError(f"there is no requirement {text[:60]}; {suggest(text, known)}")
+        else:
+            chosen.append(Requirement(f"Formula{place}", text, loop_formula(text)))
+    return chosen

@@ -1,0 +1,199 @@
+"""How likely a loop is to satisfy a requirement, how bad its worst days are, and where it is safe.
+
+Every bound holds for independent runs of any distribution, at the number of runs made.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy.special import bdtr, betaincinv
+
+from vitalward.assurance.falsification.adversary import Range, Scenarios
+from vitalward.assurance.loop import Loop, Requirement, Trace
+from vitalward.assurance.loop.days import Values, drawn_day
+from vitalward.errors import InputError
+from vitalward.monitors.yaml_files import suggest
+from vitalward.signals.times import DAY
+from vitalward.simulator.diabetes import STEP_NS
+
+
+_DAYS = 9  # ends the seed of a day, so that no day shares its stream with a patient
+
+
+class Bounded(NamedTuple):
+    """An estimate, and a value that the truth is at least, with the stated confidence."""
+
+    estimate: float
+    lower: float | None
+
+
+@dataclass(frozen=True)
+class Risk:
+    """`var` is the robustness that all but the worst `tail` of runs reach; `cvar` their mean.
+
+    Each bound holds with `confidence` on its own. That of `cvar` needs the requirement's floor.
+    """
+
+    robustness: Values
+    confidence: float
+    tail: float
+    satisfaction: Bounded
+    var: Bounded
+    cvar: Bounded
+
+    def as_json(self) -> dict[str, Any]:
+        figures = {"satisfaction": self.satisfaction, "var": self.var, "cvar": self.cvar}
+        return {
+            "runs": len(self.robustness),
+            "violations": int((self.robustness < 0).sum()),
+            **{
+                name: {key: _finite(value) for key, value in figure._asdict().items()}
+                for name, figure in figures.items()
+            },
+        }
+
+
+def _finite(value: float | None) -> float | None:
+    return round(value, 6) if value is not None and math.isfinite(value) else None
+
+
+def least_runs(confidence: float, tail: float) -> int:
+    """With fewer, even the worst run is too likely to lie outside the tail."""
+    if not (0.5 <= confidence < 1 and 0 < tail <= 0.5):
+        raise InputError("give a confidence from 0.5 to below 1, and a tail above 0 and up to 0.5")
+    return math.ceil(math.log(1 - confidence) / math.log1p(-tail))
+
+
+def check_runs(runs: int, confidence: float, tail: float) -> None:
+    if runs < (least := least_runs(confidence, tail)):
+        raise InputError(
+            f"{runs:,} runs are too few to bound the worst {100 * tail:g}% with "
+            f"{100 * confidence:g}% confidence: make {least:,} or more, or ask for less"
+        )
+
+
+def assess(
+    robustness: Values, confidence: float = 0.95, tail: float = 0.05, floor: float | None = None
+) -> Risk:
+    """The figures of independent runs' robustness."""
+    runs, doubt = len(robustness), 1 - confidence
+    check_runs(runs, confidence, tail)
+    ordered, ranks = np.sort(robustness), np.arange(1, runs + 1)
+
+    good = int((ordered > 0).sum())  # Clopper and Pearson's bound
+    least_share = float(betaincinv(good, runs - good + 1, doubt)) if good else 0.0
+
+    # The k-th worst run is above the quantile only if fewer than k runs fell in the tail.
+    worst = math.ceil(round(tail * runs, 9))
+    sure = max(int((bdtr(ranks - 1, runs, tail) <= doubt).sum()), 1)
+    var = Bounded(float(ordered[worst - 1]), float(ordered[sure - 1]))
+
+    # The share of all days below the k-th worst run is at most a Beta(k, n − k + 1) variable. With
+    # all of those at their bounds, each share is put at the run before it, the first at the floor.
+    least_mean = None
+    if floor is not None and floor <= ordered[0]:
+        shares = betaincinv(ranks[:worst], runs - ranks[:worst] + 1, 1 - doubt / worst)
+        least_mean = _tail_mean(np.append(floor, ordered[:worst]), np.append(shares, 1), tail)
+    cvar = Bounded(_tail_mean(ordered, ranks / runs, tail), least_mean)
+    return Risk(robustness, confidence, tail, Bounded(good / runs, least_share), var, cvar)
+
+
+def _tail_mean(ordered: Values, shares_up_to: Values, tail: float) -> float:
+    weights = np.diff(np.minimum(shares_up_to, tail), prepend=0)
+    return float(ordered[weights > 0] @ weights[weights > 0] / tail)
+
+
+def usual_runs(loops: Callable[[int], Loop], seed: int, duration_ns: int = DAY) -> Iterator[Trace]:
+    """Independent days from the Markov chain. `loops` gives the loop of each run, by its number."""
+    for run in count():
+        loop, random = loops(run), np.random.default_rng((seed, run, _DAYS))
+        yield loop.run(drawn_day(loop.patient, duration_ns // STEP_NS, random)[0])
+
+
+def measure(
+    traces: Iterable[Trace],
+    requirements: Sequence[Requirement],
+    runs: int,
+    progress: Callable[[int], None] = lambda _: None,
+) -> Values:
+    """Robustness by (requirement, run). After Ctrl-C it has the runs that were finished."""
+    rows = []
+    with suppress(KeyboardInterrupt):
+        for trace in islice(traces, runs):
+            rows.append([requirement.robustness(trace) for requirement in requirements])
+            progress(len(rows))
+    return np.reshape(rows, (-1, len(requirements))).T
+
+
+class Cell(NamedTuple):
+    """A new run in these ranges is at least `lower` with the stated confidence, and likewise at
+    most `upper`. Both are infinite while the cell has too few runs."""
+
+    ranges: tuple[Range, Range]
+    runs: int
+    lower: float
+    upper: float
+
+    @property
+    def verdict(self) -> Literal["safe", "unsafe", "undecided"]:
+        return "safe" if self.lower > 0 else "unsafe" if self.upper < 0 else "undecided"
+
+    def as_json(self) -> dict[str, Any]:
+        bounds = {"lower": _finite(self.lower), "upper": _finite(self.upper)}
+        return self._asdict() | bounds | {"verdict": self.verdict}
+
+
+def conformal(scores: Values, confidence: float) -> tuple[float, float]:
+    """The ⌈(n + 1) × confidence⌉-th score from the top, and from the bottom."""
+    rank = math.ceil(round((len(scores) + 1) * confidence, 9))
+    if rank > len(scores):
+        return -math.inf, math.inf
+    ordered = np.sort(scores)
+    return float(ordered[-rank]), float(ordered[rank - 1])
+
+
+def safe_region(
+    scenarios: Scenarios,
+    requirement: Requirement,
+    axes: tuple[str, str],
+    *,
+    cells: int = 5,
+    runs: int = 1_000,
+    confidence: float = 0.95,
+    seed: int = 0,
+    progress: Callable[[int], None] = lambda _: None,
+) -> list[Cell]:
+    """A grid over two parameters, by rows of the second. All others are uniform in their ranges.
+
+    Each cell is calibrated on runs of its own, so the confidence holds in each, not on average.
+    """
+    for name in axes:
+        if name not in scenarios.free or axes[0] == axes[1]:
+            mend = suggest(name, [other for other in scenarios.free if other != name])
+            raise InputError(f"a map needs two parameters that vary, not {name[:40]!r}; {mend}")
+    if runs < (least := cells**2 * math.ceil(round(confidence / (1 - confidence), 9))):
+        raise InputError(
+            f"{runs:,} runs are too few for {cells}×{cells} cells with {100 * confidence:g}% "
+            f"confidence: make {least:,} or more, or ask for less"
+        )
+    places = [(x, y) for y in range(cells) for x in range(cells)]
+    columns, random = [scenarios.free.index(name) for name in axes], np.random.default_rng(seed)
+
+    def traces() -> Iterator[Trace]:
+        for run in count():
+            point = random.random(scenarios.size)
+            point[columns] = (point[columns] + places[run % len(places)]) / cells
+            yield scenarios.run(point)
+
+    scores = measure(traces(), [requirement], runs, progress)[0]
+    xs, ys = (np.linspace(*scenarios.ranges[name], cells + 1).round(9).tolist() for name in axes)
+    return [
+        Cell(((xs[x], xs[x + 1]), (ys[y], ys[y + 1])), len(own), *conformal(own, confidence))
+        for place, (x, y) in enumerate(places)
+        for own in [scores[place :: len(places)]]
+    ]
