@@ -2,6 +2,7 @@
 
 import random
 import signal
+import threading
 import time
 from contextlib import ExitStack
 
@@ -24,6 +25,15 @@ def assert_stored_once(daemon, frames, *, and_nothing_else):
         sent = np.isin(times_ns, np.concatenate([frame.times_ns for frame in own]))
         np.testing.assert_array_equal(values[sent], np.concatenate([frame.values for frame in own]))
         assert sent.all() or not and_nothing_else
+
+
+def restart_and_reconnect(daemon, devices):
+    """What paho is given while it logs in overtakes what it has yet to send again."""
+    subscribed = [threading.Event() for _ in devices]
+    for device, event in zip(devices, subscribed, strict=True):
+        device.paho.on_subscribe = lambda *_, event=event: event.set()
+    daemon.start()
+    until(lambda: all(event.is_set() for event in subscribed))
 
 
 @pytest.mark.parametrize("through", ["endpoint", "mosquitto"])
@@ -66,9 +76,12 @@ def test_kills_under_load(through, start, tmp_path, free_port, program):
                 until(lambda: daemon.metric("messages_received_total") >= kill_at)  # noqa: B023
                 daemon.stop(signal.SIGKILL)
             if not broker:
-                acknowledged = [d.sent[i] for d in devices.values() for i in set(d.acknowledged)]
+                acknowledged = [d.sent[i] for d in devices.values() for i in sorted(d.acknowledged)]
                 assert_stored_once(daemon, acknowledged, and_nothing_else=False)
-            daemon.start()
+            if broker:
+                daemon.start()
+            else:
+                restart_and_reconnect(daemon, devices.values())
         for device in devices.values():
             device.flush()
         daemon.settle()
