@@ -22,9 +22,9 @@ import wfdb
 from benchmarks import recordings
 from vitalward import detect_beats, read_recording
 from vitalward.compression import CODECS, Encoder, compress_block, decode, decompress_block
-from vitalward.compression.codecs import GUARDED
+from vitalward.compression.codecs import LAYERED, SENSING, encode, find_beats
 from vitalward.compression.energy import in_seconds, loopback
-from vitalward.compression.files import Summary, compress_file, decompress_file
+from vitalward.compression.files import Summary, compress_file, decompress_file, learn_section
 from vitalward.compression.shared_model import is_model, read_model
 from vitalward.monitors.rule_files import load_rules
 from vitalward.pipeline.replay import replay
@@ -156,6 +156,26 @@ def files(codecs=(*CODECS, "cs classic")):
         print(f"{codec:11}{means(rows)}{speed:8.0f}x  {f1(counts)}  {misses[:-1]} of {misses[-1]}")
 
 
+def sensing():
+    """The measurements alone, without the exact samples that a file adds."""
+    print(
+        "Held-out (all) PRDN % and PRD % from the measurements alone; % that a file adds; beat F1"
+    )
+    for name in ("cs", "cs classic", "gencs"):
+        codec, _, classic = name.partition(" ")
+        rows, counts = {}, {}
+        for number, (whole, _, _) in mitdb().items():
+            is_cut = codec == "cs" and not EVERY_RECORD
+            frame = whole.cut(0, int(CS_S * RATE_HZ)) if is_cut else whole
+            model, _ = learn_section(frame, find_beats(frame), codec, 9.0)
+            packet, count = encode(frame, codec, model=model).packet, len(frame.samples)
+            back = decode(packet, {model.id: model}, max_samples=count, classic=bool(classic))
+            patched = compress_file([frame], io.BytesIO(), codec).patched_samples
+            rows[number] = *errors(frame, back.waveform.values), 100 * patched / count
+            counts[number] = beat_counts(number, back.waveform.values)
+        print(f"{name:11}{means(rows)}  {f1(counts)}")
+
+
 def flac():
     frames, size = [frame for frame, _, _ in mitdb().values()], 120 * int(RATE_HZ)
     count = sum(len(frame.samples) for frame in frames)
@@ -252,7 +272,9 @@ def _unmatched(alerts, others):
 def alerts():
     """By the shipped limits, which the encoders know, and by a patient's own, which they do not."""
     print("Physiological alerts: those of the original, then those lost and added by record")
-    ways = [(through_file, codec) for codec in CODECS] + [(live, codec) for codec in GUARDED]
+    ways = [(through_file, codec) for codec in CODECS] + [
+        (live, codec) for codec in (*LAYERED, *SENSING)
+    ]
     for way, codec in ways:
         rows = {limits: [0, Counter(), Counter()] for limits in LIMITS}
         for number, frame in some().items():
@@ -298,7 +320,8 @@ def tampering():
 
 
 def main():
-    parts = {part.__name__: part for part in (flac, files, alerts, packets, distortion, tampering)}
+    known = flac, files, sensing, alerts, packets, distortion, tampering
+    parts = {part.__name__: part for part in known}
     for name in [name for name in sys.argv[1:] if name != "--all"] or list(parts)[:2]:
         parts[name]()
         print(flush=True)

@@ -71,6 +71,7 @@ def test_battery_life_follows_the_stated_model(record):
     printed = json.loads(run("battery", record, "--assume", "battery_mwh=240").stdout)
     rows = {row["codec"]: row for row in printed["codecs"]}
     assert rows["raw"]["days"] < rows["lossless"]["days"] < rows["model"]["days"]
-    assert rows["cs"]["sampling_uw"] < rows["raw"]["sampling_uw"] == 0.3 * 250
+    assert rows["cs analogue"]["sampling_uw"] < rows["raw"]["sampling_uw"] == 0.3 * 250
+    assert rows["cs"]["sampling_uw"] == rows["raw"]["sampling_uw"]
     total_uw = sum(value for name, value in rows["raw"].items() if name.endswith("_uw"))
     assert rows["raw"]["days"] == pytest.approx(10_000 / total_uw, abs=0.1)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tests.compression.hearts import ecg
 from vitalward import read_recording
 from vitalward.compression import Encoder, files
-from vitalward.compression.codecs import GUARDED
+from vitalward.compression.codecs import LAYERED, SENSING
 from vitalward.compression.energy import in_seconds, loopback
 from vitalward.compression.files import Summary, compress_file, decompress_file
 from vitalward.monitors.rule_files import load_rules
@@ -16,6 +16,7 @@ from vitalward.settings import Policy
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import MILLISECOND, SECOND
 
+LOSSY = (*LAYERED, *SENSING)
 POLICY = Policy(load_rules())
 
 
@@ -37,7 +38,7 @@ def assert_same(found, wanted):
 
 
 @pytest.mark.parametrize(
-    ("name", "codec"), [("108", "wavelet"), ("108", "model"), ("205", "gemrem")]
+    ("name", "codec"), [("108", "wavelet"), ("108", "model"), ("205", "gemrem"), ("205", "gencs")]
 )
 def test_a_file_keeps_alerts_that_only_just_reach_their_limits(data, name, codec):
     values = read_recording(data / f"mitdb/{name}.hea", channels={"ecg": "1"}).samples("ecg").values
@@ -45,7 +46,7 @@ def test_a_file_keeps_alerts_that_only_just_reach_their_limits(data, name, codec
     assert_same(alerts(through_file(original, codec)), alerts(original))
 
 
-@pytest.mark.parametrize("codec", GUARDED)
+@pytest.mark.parametrize("codec", LOSSY)
 def test_alerts_survive_the_coarsest_setting_across_sections_and_gaps(codec, monkeypatch):
     monkeypatch.setattr(files, "SECTION_SAMPLES", 10_000)
     frame = ecg(120, "ventricular-fibrillation", 85, 12)
@@ -53,7 +54,7 @@ def test_alerts_survive_the_coarsest_setting_across_sections_and_gaps(codec, mon
     assert_same(alerts(through_file(original, codec, 50)), alerts(original))
 
 
-@pytest.mark.parametrize("codec", GUARDED)
+@pytest.mark.parametrize("codec", LOSSY)
 @pytest.mark.parametrize("jitter_ms", [0, 10])
 def test_a_stream_is_exact_near_an_alarm_and_only_there(codec, jitter_ms):
     frames = [
@@ -67,14 +68,24 @@ def test_a_stream_is_exact_near_an_alarm_and_only_there(codec, jitter_ms):
     assert {exact for at_s, exact in sent if at_s < 68 or at_s > 105} == {False}
 
 
-@pytest.mark.parametrize("codec", ["cs", "gencs"])
+@pytest.mark.parametrize("codec", SENSING)
 @pytest.mark.parametrize("at_s", [80, 83])
-def test_a_sensing_codec_alarms_for_fibrillation_within_ten_seconds(codec, at_s):
+def test_an_analogue_sensor_alarms_for_fibrillation_within_ten_seconds(codec, at_s):
     frames = in_seconds([ecg(at_s + 10, "ventricular-fibrillation", at_s, 10)])
     ward, rules = Replay(POLICY, "p"), set()
-    for _, decoded in loopback(Encoder(codec), frames):
+    for _, decoded in loopback(Encoder(codec, analogue=True), frames):
         rules |= {alert.rule for alert in (ward.feed([decoded.waveform]).alerts if decoded else ())}
     assert "VentricularFibrillation" in rules
+
+
+def test_a_file_holds_exactly_what_gencs_cannot_explain():
+    frame = ecg(120, "ventricular-fibrillation", 85, 12)
+    file, summary = io.BytesIO(), Summary()
+    compress_file([frame], file, "gencs")
+    (back,) = decompress_file(io.BytesIO(file.getvalue()), summary)
+    assert not np.isnan(back.values).any()
+    assert 6 * frame.rate_hz < summary.patched_samples < 30 * frame.rate_hz
+    assert np.isclose(back.values, frame.values, atol=1e-9).sum() >= summary.patched_samples
 
 
 def test_an_ecg_too_slow_for_the_detector_is_still_compressed():

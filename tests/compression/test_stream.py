@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from tests.compression.hearts import ecg, seconds
 from vitalward.compression import CODECS, Encoder, decode, is_model, read_model
-from vitalward.compression.codecs import GUARDED
 from vitalward.compression.energy import in_seconds, loopback
 from vitalward.errors import InputError
 from vitalward.monitors.rule_files import load_rules
@@ -41,8 +40,10 @@ def test_only_an_acknowledged_model_is_named_and_a_lost_one_is_offered_again():
     assert model.packet in sent
 
 
-@pytest.mark.parametrize("codec", CODECS)
-def test_asystole_alarms_within_ten_seconds_of_the_last_beat(codec):
+@pytest.mark.parametrize(
+    ("codec", "analogue"), [*((codec, False) for codec in CODECS), ("cs", True), ("gencs", True)]
+)
+def test_asystole_alarms_within_ten_seconds_of_the_last_beat(codec, analogue):
     frame, sent_s = ecg(90, "asystole", 75, 15), []
 
     def frames():
@@ -51,10 +52,10 @@ def test_asystole_alarms_within_ten_seconds_of_the_last_beat(codec):
             yield part
 
     ward = Replay(Policy(load_rules()), "p")
-    for _, decoded in loopback(Encoder(codec), frames()):
+    for _, decoded in loopback(Encoder(codec, analogue=analogue), frames()):
         alerts = ward.feed([decoded.waveform]).alerts if decoded else ()
         if asystole := [alert for alert in alerts if alert.rule == "Asystole"]:
-            assert decoded.codec == ("lossless" if codec in GUARDED else codec)
+            assert decoded.codec == (codec if analogue else "lossless")
             assert 73 < asystole[0].onset_ns / SECOND < 76
             assert sent_s[-1] - asystole[0].onset_ns / SECOND <= 9
             return
@@ -62,9 +63,8 @@ def test_asystole_alarms_within_ten_seconds_of_the_last_beat(codec):
 
 
 def test_unexplained_beats_bring_the_full_rate_and_then_a_new_model():
-    sent = list(
-        loopback(Encoder("gencs"), in_seconds([ecg(150, "ventricular-tachycardia", 80, 20)]))
-    )
+    frames = in_seconds([ecg(150, "ventricular-tachycardia", 80, 20)])
+    sent = list(loopback(Encoder("gencs", analogue=True), frames))
     story = [
         "offer" if d is None else "unexplained" if d.unexplained_ns else d.codec for _, d in sent
     ]

@@ -221,7 +221,8 @@ def test_a_sensor_obeys_the_replies_so_that_fibrillation_alarms_through_gencs(da
     ecg, heard = heart("obeys", 110, ("ventricular-fibrillation", 85, 25)), []
 
     async def wear():
-        async with CompressingSensor(address, {"ecg": "gencs"}, on_notice=heard.append) as sensor:
+        options = {"analogue": True, "on_notice": heard.append}
+        async with CompressingSensor(address, {"ecg": "gencs"}, **options) as sensor:
             for n, second in enumerate(pieces(ecg, 1)):
                 await sensor.publish(second)
                 if n == 70:

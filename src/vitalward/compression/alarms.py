@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from vitalward.compression.spans import Counts, Values
+from vitalward.compression.spans import Counts, Mask, Values
 from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
 from vitalward.monitors.alerts import Alert
@@ -25,7 +25,6 @@ from vitalward.signals.joining import Joiner
 from vitalward.signals.times import SECOND
 
 Times = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 # Near an alarm: well inside the shipped limits, which leaves room for a patient's own.
 _FAST_PER_MIN, _SLOW_PER_MIN = 120, 45
@@ -150,6 +149,7 @@ class FileGuard:
                 return restored
             for cause in filter(None, causes):
                 restored[cause] = True
+        self._decoded.judge(self._frame)
         return np.ones_like(restored)
 
     def _cause(self, time_ns: int, wrong: Mask, reaches_s: tuple[int, ...]) -> slice | None:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from vitalward.compression import cs, gencs, packets
 from vitalward.compression.alarms import FileGuard
-from vitalward.compression.entropy import finish, reader, writer
 from vitalward.compression.layered import LayerEncoder, decode_layers, gemrem_step, usual_step
-from vitalward.compression.lossless import code_samples
+from vitalward.compression.lossless import pack_samples, unpack_samples
 from vitalward.compression.packets import Kind, PacketRefusal, corrupt
+from vitalward.compression.patches import NO_PATCHES, apply_patches, pack_patches
 from vitalward.compression.shared_model import SharedModel, share
-from vitalward.compression.spans import Counts, bridged
+from vitalward.compression.spans import Counts, Mask, bridged, stretches
 from vitalward.errors import InputError
 from vitalward.models import beat_model
 from vitalward.models.beats import MIN_RATE_HZ, detect_beats
@@ -27,8 +27,8 @@ Indices = NDArray[np.int64]
 
 CODECS: tuple[Codec, ...] = get_args(Codec)
 NEED_A_MODEL: tuple[Codec, ...] = ("model", "gemrem", "gencs")
-# Their encoder has both the original and what it sends, so it can guard beats and alarms.
-GUARDED: tuple[Codec, ...] = ("wavelet", "model", "gemrem")
+LAYERED: tuple[Codec, ...] = ("wavelet", "model", "gemrem")
+SENSING: tuple[Codec, ...] = ("cs", "gencs")
 DEFAULT_PRDN = 9.0
 LEAST_PRDN, MOST_PRDN = 0.1, 50.0
 MAX_BLOCK_SAMPLES = 2**21  # 120 s at the highest rate, and some
@@ -46,8 +46,9 @@ class Decoded(NamedTuple):
     """A frame, and how it was reconstructed.
 
     `prdn_percent` is the error as the sender states it. It is None for `cs` and `gencs`, whose
-    sender never has the samples. `unexplained_ns` holds the start and end of each stretch that
-    `gencs` could not explain. Its samples are missing.
+    sender need not recover the samples. `unexplained_ns` holds the start and end of each stretch
+    that `gencs` could not explain. Its samples are missing. `patched` counts the samples that came
+    exactly, beside the measurements of those two.
     """
 
     waveform: Waveform
@@ -55,6 +56,7 @@ class Decoded(NamedTuple):
     prdn_percent: float | None
     model_id: int | None = None
     unexplained_ns: tuple[tuple[int, int], ...] = ()
+    patched: int = 0
 
     @property
     def exact(self) -> bool:
@@ -132,21 +134,39 @@ def encode(
         model = None
 
     if kind == Kind.LOSSLESS:
-        coder = writer(len(samples))
-        code_samples(coder, samples, frame.rate_hz)
-        body = finish(coder)
+        body = pack_samples(samples, frame.rate_hz)
     elif kind in _STATING_ERROR:
         encoder = LayerEncoder(frame, near, model, alarms)
         done = encoder.while_matching() if kind == Kind.GEMREM else encoder.within(prdn, step)
         body, step = packets.varint(math.ceil(10 * done.prdn_percent)) + done.body, done.step
-    elif model and kind == Kind.GENCS:
-        body = gencs.sense(samples, *beside, model)
     else:
-        body = cs.sense(samples, frame.rate_hz)
+        if model and kind == Kind.GENCS:
+            body = gencs.sense(samples, *beside, model)
+        else:
+            body = cs.sense(samples, frame.rate_hz)
+        body = (_patches(frame, kind, body, model, alarms) if alarms else NO_PATCHES) + body
     scale = packets.real(frame.rate_hz) + packets.real(frame.gain)
     head = packets.time(int(frame.start_ns)) + packets.varint(len(samples))
     head += model.id.to_bytes(4, "little") if model else scale
     return Packed(packets.seal(kind, head + body), step)
+
+
+def _recover(kind: Kind, body: bytes, count: int, model: SharedModel | None) -> tuple[Counts, Mask]:
+    """The samples that measurements give, and which of them are unexplained."""
+    if model and kind == Kind.GENCS:
+        return gencs.synthesise(body, count, model)
+    return cs.recover(body, count, model), np.zeros(count, np.bool_)
+
+
+def _patches(
+    frame: Waveform, kind: Kind, body: bytes, model: SharedModel | None, alarms: FileGuard
+) -> bytes:
+    """What a receiver could not explain, and what it needs to raise the original's alerts."""
+    samples = np.asarray(frame.samples, np.int16)
+    recovered, unexplained = _recover(kind, body, len(samples), model)
+    alarms.begin(frame)
+    wanted = unexplained | alarms.faults(np.where(unexplained, samples, recovered))
+    return pack_patches(samples, wanted, frame.rate_hz)
 
 
 def decode(
@@ -178,20 +198,23 @@ def decode(
     if count > max_samples:
         raise PacketRefusal("oversized", f"the packet holds over {max_samples} samples: send fewer")
 
-    prdn, unexplained = None, []
+    prdn, unexplained, patched = None, [], 0
     if kind == Kind.LOSSLESS:
-        prdn, samples = 0.0, code_samples(reader(fields.rest()), np.zeros(count, np.int16), rate_hz)
+        prdn, samples = 0.0, unpack_samples(fields.rest(), count, rate_hz)
     elif kind in _STATING_ERROR:
         prdn = fields.varint() / 10
         samples = decode_layers(fields.rest(), count, rate_hz, model, held=kind == Kind.GEMREM)
-    elif model and kind == Kind.GENCS:
-        samples, stretches = gencs.synthesise(fields.rest(), count, model)
-        unexplained = (start_ns + np.rint(stretches * (SECOND / rate_hz)).astype(int)).tolist()
     else:
-        samples = cs.recover(fields.rest(), count, None if classic else model)
+        patches = fields.take(fields.varint())
+        prior = None if classic and kind == Kind.CS_MODEL else model
+        samples, unknown = _recover(kind, fields.rest(), count, prior)
+        exact = apply_patches(patches, samples, rate_hz)
+        offsets_ns = np.rint(stretches(unknown & ~exact) * (SECOND / rate_hz)).astype(int)
+        unexplained, patched = (start_ns + offsets_ns).tolist(), int(exact.sum())
     waveform = Waveform(patient, signal, start_ns, rate_hz, samples, gain)
     model_used = model.id if model else None
-    return Decoded(waveform, _CODEC_OF[kind], prdn, model_used, tuple(map(tuple, unexplained)))
+    unexplained_ns = tuple(map(tuple, unexplained))
+    return Decoded(waveform, _CODEC_OF[kind], prdn, model_used, unexplained_ns, patched)
 
 
 def compress_block(samples: Counts, rate_hz: float) -> bytes:

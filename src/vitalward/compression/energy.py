@@ -20,17 +20,27 @@ INSTRUCTIONS: Mapping[str, int] = {
     "cs": 40,
     "gencs": 40,
 }
+GUARD_INSTRUCTIONS = 150  # the beat and arrhythmia detectors
 
 
 @dataclass
 class Usage:
-    """What a sensor did. A compressive one converts its measurements, not its samples."""
+    """What a sensor did. An analogue one converts its measurements, not its samples."""
 
     seconds: float = 0.0
     conversions: float = 0.0
     instructions: float = 0.0
     packets: int = 0
-    bytes: int = 0
+    payload_bytes: int = 0
+
+    def send(self, packet: bytes) -> None:
+        self.packets += 1
+        self.payload_bytes += len(packet)
+
+    def convert(self, frame: Waveform, instructions_each: int, share: float = 1.0) -> None:
+        self.seconds += len(frame.samples) / frame.rate_hz
+        self.conversions += share * len(frame.samples)
+        self.instructions += share * len(frame.samples) * instructions_each
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class EnergyModel:
     byte_uj: float = 1.0
 
     def powers_uw(self, usage: Usage) -> dict[str, float]:
-        radio_uj = self.packet_uj * usage.packets + self.byte_uj * usage.bytes
+        radio_uj = self.packet_uj * usage.packets + self.byte_uj * usage.payload_bytes
         return {
             "idle": self.idle_uw,
             "sampling": self.conversion_uj * usage.conversions / usage.seconds,
@@ -94,26 +104,25 @@ def raw_usage(frames: Iterable[Waveform]) -> Usage:
     """Without a codec: a MessagePack frame each second."""
     usage = Usage()
     for frame in in_seconds(frames):
-        _add(usage, wire.encode(frame)[1], frame, "raw")
+        usage.send(wire.encode(frame)[1])
+        usage.convert(frame, INSTRUCTIONS["raw"])
     return usage
 
 
 def usage_of(encoder: Encoder, frames: Iterable[Waveform]) -> Usage:
     usage = Usage()
     for packet, decoded in loopback(encoder, in_seconds(frames)):
-        _add(usage, packet, decoded.waveform if decoded else None, decoded.codec if decoded else "")
+        usage.send(packet)
+        if decoded:
+            frame, codec = decoded.waveform, decoded.codec
+            guarding = GUARD_INSTRUCTIONS * encoder.guards(frame.signal, frame.rate_hz)
+            share = _sensed_share(codec, frame.rate_hz) if encoder.analogue else 1.0
+            usage.convert(frame, INSTRUCTIONS[codec] + guarding, share)
     return usage
 
 
-def _add(usage: Usage, packet: bytes, frame: Waveform | None, codec: str) -> None:
-    usage.packets += 1
-    usage.bytes += len(packet)
-    if frame:
-        sensed = {
-            "cs": cs.MEASUREMENTS / cs.BLOCK,
-            "gencs": gencs.MEASUREMENTS / max(gencs.block_samples(frame.rate_hz), 1),
-        }
-        conversions = len(frame.samples) * sensed.get(codec, 1)
-        usage.seconds += len(frame.samples) / frame.rate_hz
-        usage.conversions += conversions
-        usage.instructions += conversions * INSTRUCTIONS[codec]
+def _sensed_share(codec: str, rate_hz: float) -> float:
+    """Measurements for each sample."""
+    if codec == "gencs":
+        return gencs.MEASUREMENTS / gencs.block_samples(rate_hz)
+    return cs.MEASUREMENTS / cs.BLOCK if codec == "cs" else 1.0

@@ -18,6 +18,10 @@ _ANY_WINDOW_S = 0.25
 _SLIGHT_SHARE = 0.06
 # and this root mean square, which is less than that of fibrillation with a swing of 0.2 mV.
 _SLIGHT_MV = 0.06
+# A wide complex may peak well away from its detected time. So each stretch this long is checked
+# that starts at one of these times from a beat, if the error's root mean square is this large.
+_PART_S, _PART_STARTS_S, _PART_MV = 0.1, np.arange(-0.125, 0.03, 0.025), 0.08
+_PART_SHARE = 0.17  # a correlation of 0.911
 _NEGLIGIBLE_MV = 0.015  # an error that is allowed anywhere: an amplifier's own noise
 
 
@@ -42,15 +46,21 @@ class BeatGuard:
         length = round(_ANY_WINDOW_S * rate_hz)
         sliding = np.arange(0, len(values), max(length // 4, 1))
         reaches = np.rint(np.array(_BEAT_WINDOWS_S) * rate_hz).astype(np.int64)
-        self._firsts = np.concatenate([sliding, *(beats - r for r in reaches[:, 0])]).clip(0)
-        stops = np.concatenate([sliding + length, *(beats + r for r in reaches[:, 1])])
-        self._stops = stops.clip(self._firsts + 1, len(values))
+        parts = (beats[:, None] + np.rint(_PART_STARTS_S * rate_hz).astype(np.int64)).ravel()
+        firsts = [sliding, parts, *(beats - r for r in reaches[:, 0])]
+        stops = [sliding + length, parts + round(_PART_S * rate_hz)]
+        stops += [beats + r for r in reaches[:, 1]]
+        kinds = np.repeat(np.arange(len(firsts)), [len(own) for own in firsts])
+        is_sliding, is_part, is_surrounded = kinds == 0, kinds == 1, kinds == 3
+        self._firsts = np.concatenate(firsts).clip(0, len(values) - 1)
+        self._stops = np.concatenate(stops).clip(self._firsts + 1, len(values))
         energies = self._energies(values)
-        usual = np.median(energies[len(sliding) :].reshape(3, -1)[1]) if len(beats) else 0.0
-        floors = (self._stops - self._firsts) * (_NEGLIGIBLE_MV / gain) ** 2
+        usual = np.median(energies[is_surrounded]) if len(beats) else 0.0
+        floors_mv = np.where(is_part, _PART_MV, _NEGLIGIBLE_MV)
+        floors = (self._stops - self._firsts) * (floors_mv / gain) ** 2
         slight = min(_SLIGHT_SHARE * float(usual), length * (_SLIGHT_MV / gain) ** 2)
-        floors[: len(sliding)] = floors[: len(sliding)].clip(slight)
-        self._allowed = np.maximum(_WORST_SHARE * energies, floors)
+        floors[is_sliding] = floors[is_sliding].clip(slight)
+        self._allowed = np.maximum(np.where(is_part, _PART_SHARE, _WORST_SHARE) * energies, floors)
 
     def _energies(self, values: Values) -> Values:
         """Of each window, less its mean."""

@@ -13,7 +13,6 @@ from vitalward.compression import packets
 from vitalward.compression.alarms import FileGuard
 from vitalward.compression.codecs import (
     DEFAULT_PRDN,
-    GUARDED,
     NEED_A_MODEL,
     Codec,
     Decoded,
@@ -40,7 +39,6 @@ from vitalward.signals.recordings.scales import (
     covering_scale,
     find_scale,
 )
-from vitalward.signals.times import SECOND
 
 MAGIC = b"\x89VWZ"
 
@@ -55,14 +53,22 @@ _CS_LESSON_S = 120
 
 @dataclass
 class Summary:
-    """What a file holds. The errors are those of decoding it, measured when it was written."""
+    """What a file holds. The errors are those of decoding it, measured when it was written.
+
+    `patched_samples` are those that `cs` or `gencs` holds exactly, beside its measurements.
+    """
 
     signal: str = ""
     codec: str = ""
     samples: int = 0
     bytes: int = 0
     prdn_percent: float | None = 0.0
-    unexplained_samples: int = 0
+    patched_samples: int = 0
+
+    def count(self, decoded: Decoded) -> None:
+        self.signal = decoded.waveform.signal
+        self.samples += len(decoded.waveform.samples)
+        self.patched_samples += decoded.patched
 
 
 def digitise(frames: list[Waveform], *, exact: bool = False) -> tuple[Scale, list[Waveform]]:
@@ -107,7 +113,7 @@ def compress_file(
     check_settings(codec, prdn)
     summary, chain = Summary(codec=codec, bytes=file.write(MAGIC)), 0
     error = total = squares = known = 0.0
-    level, alarms = None, FileGuard() if codec in GUARDED else None
+    level, alarms = None, None if codec == "lossless" else FileGuard()
     for section in _sections(frames):
         written = _pack_section(section, codec, prdn, alarms)
         for packet in written:
@@ -122,9 +128,7 @@ def compress_file(
                 centred = values[both] - level
                 total, squares = total + centred.sum(), squares + centred @ centred
                 known += len(centred)
-            unexplained_ns = sum(end - start for start, end in back.unexplained_ns)
-            summary.unexplained_samples += round(unexplained_ns * frame.rate_hz / SECOND)
-            summary.signal, summary.samples = frame.signal, summary.samples + len(values)
+            summary.count(back)
     spread = squares - total**2 / known if known else 0.0
     if spread > 0 and codec != "lossless":
         summary.prdn_percent = math.ceil(100_000 * math.sqrt(error / spread) - 1e-6) / 1_000
@@ -143,11 +147,8 @@ def decompress_file(
     if file.read(len(MAGIC)) != MAGIC:
         raise InputError("it was not written by `vitalward compress`")
     for decoded in _unpack(_read_packets(file, summary), classic=classic):
-        frame = decoded.waveform
-        unexplained_ns = sum(end - start for start, end in decoded.unexplained_ns)
-        summary.unexplained_samples += round(unexplained_ns * frame.rate_hz / SECOND)
-        summary.signal, summary.samples = frame.signal, summary.samples + len(frame.samples)
-        yield frame
+        summary.count(decoded)
+        yield decoded.waveform
 
 
 def _read_packets(file: BinaryIO, summary: Summary) -> Iterator[bytes]:
@@ -214,7 +215,7 @@ def _pack_section(
     if len(values) and (spread := float(values.std()) * scale.per_unit):
         prdn -= min(100 * float(np.sqrt(np.mean(scale.misses(values) ** 2))) / spread, prdn / 2)
     near = find_beats(whole)
-    model, step = _learn(whole, near, codec, prdn) if near is not None else (None, 0.0)
+    model, step = learn_section(whole, near, codec, prdn) if near is not None else (None, 0.0)
     written += [model.packet] if model else []
     first, guard = 0, None if near is None else alarms
     for run in runs:
@@ -225,7 +226,7 @@ def _pack_section(
     return written
 
 
-def _learn(
+def learn_section(
     frame: Waveform, near: Indices, codec: Codec, prdn: float
 ) -> tuple[SharedModel | None, float]:
     """The model for a section, and a hint at its step."""

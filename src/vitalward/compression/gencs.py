@@ -16,12 +16,12 @@ from vitalward.compression.shared_model import SharedModel
 from vitalward.compression.spans import (
     NO_SPANS,
     Counts,
+    Mask,
     Values,
     bridged,
     code_spans,
     find_spans,
     mask_of,
-    stretches,
 )
 from vitalward.models.beat_model import (
     BEFORE_S,
@@ -116,8 +116,8 @@ def sense(samples: Counts, before: Counts, after: Counts, model: SharedModel) ->
     return finish(coder)
 
 
-def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Indices]:
-    """The samples, and a row of first and stop index for each stretch that is unexplained."""
+def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Mask]:
+    """The samples, and which of them are missing because they are unexplained."""
     rate_hz, band = model.beats.rate_hz, _band(model.beats.rate_hz)
     lead, tail = _padding(count, block_samples(rate_hz))
     coder = reader(body)
@@ -155,10 +155,10 @@ def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Ind
     baseline = np.interp(np.arange(count), (np.arange(len(levels)) - 0.5) * lead, levels)
     samples = spans.restore(drawn[lead:-tail] + baseline)
     samples[unknown] = MISSING_SAMPLE
-    return samples, stretches(unknown)
+    return samples, unknown
 
 
-def _within(indices: Indices, count: int, reach: float) -> NDArray[np.bool_]:
+def _within(indices: Indices, count: int, reach: float) -> Mask:
     """The samples that are within reach of any of these."""
     return mask_of(indices - round(reach), indices + round(reach) + 1, count)
 

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitalward.compression.entropy import ONE, Coder, code_count, code_number, coding_kernel
+from vitalward.compression.entropy import (
+    ONE,
+    Coder,
+    code_count,
+    code_number,
+    coding_kernel,
+    finish,
+    reader,
+    writer,
+)
 from vitalward.compression.spans import NO_SPANS, Counts, code_spans, missing_spans
 from vitalward.kernel import kernel
 from vitalward.signals.frames import MISSING_SAMPLE
@@ -29,6 +38,16 @@ _START_WEIGHTS[:, _PAST + 2] = 50_000
 _LARGEST_MEAN = 32_767 * ONE
 
 STEP, AVERAGE, MISS = range(3)  # in counts, 1/16 counts and 1/ONE counts
+
+
+def pack_samples(samples: Counts, rate_hz: float) -> bytes:
+    coder = writer(len(samples))
+    code_samples(coder, samples, rate_hz)
+    return finish(coder)
+
+
+def unpack_samples(stream: bytes, count: int, rate_hz: float) -> Counts:
+    return code_samples(reader(stream), np.zeros(count, np.int16), rate_hz)
 
 
 def code_samples(coder: Coder, samples: Counts, rate_hz: float) -> Counts:

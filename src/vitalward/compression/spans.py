@@ -10,6 +10,7 @@ from vitalward.signals.frames import MISSING_SAMPLE
 
 Counts = NDArray[np.int16]
 Values = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 LARGEST_COUNT = 32_767
 
@@ -33,25 +34,25 @@ class Spans(NamedTuple):
         _fill(samples, self.runs)
         return samples
 
-    def covered(self, count: int) -> NDArray[np.bool_]:
+    def covered(self, count: int) -> Mask:
         return mask_of(self.runs[:, 0], self.runs[:, 0] + self.runs[:, 1], count)
 
 
 NO_SPANS = Spans(np.empty((0, 3), np.int64))
 
 
-def stretches(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+def stretches(mask: Mask) -> NDArray[np.int64]:
     """A row of first and stop index for each stretch where the mask is set."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def mask_of(firsts: NDArray[np.int64], stops: NDArray[np.int64], count: int) -> NDArray[np.bool_]:
+def mask_of(firsts: NDArray[np.int64], stops: NDArray[np.int64], count: int) -> Mask:
     """The mask of stretches that may overlap."""
     opened, closed = (np.bincount(e.clip(0, count), minlength=count + 1) for e in (firsts, stops))
     return np.asarray(np.cumsum(opened - closed)[:-1] > 0)
 
 
-def missing_spans(missing: NDArray[np.bool_]) -> Spans:
+def missing_spans(missing: Mask) -> Spans:
     firsts, stops = stretches(missing).T
     return Spans(np.column_stack([firsts, stops - firsts, np.full_like(firsts, MISSING_SAMPLE)]))
 

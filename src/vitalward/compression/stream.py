@@ -9,7 +9,8 @@ from vitalward.compression import cs, gencs
 from vitalward.compression.alarms import LiveGuard
 from vitalward.compression.codecs import (
     DEFAULT_PRDN,
-    GUARDED,
+    LAYERED,
+    SENSING,
     Codec,
     check_settings,
     encode,
@@ -43,12 +44,13 @@ class Encoder:
 
     Publish all that `feed` and `flush` return, in order. Model offers are among the packets, and
     repeat until `acknowledge` is called. Until then the packets are `wavelet`. While an ECG's
-    rhythm is near an alarm, `wavelet`, `model` and `gemrem` send `lossless` packets.
+    rhythm is near an alarm they are `lossless`. An `analogue` sensor takes the measurements of `cs`
+    or `gencs` without ever having the samples, so it cannot tell when that is.
     """
 
-    def __init__(self, codec: Codec, prdn: float = DEFAULT_PRDN) -> None:
+    def __init__(self, codec: Codec, prdn: float = DEFAULT_PRDN, *, analogue: bool = False) -> None:
         check_settings(codec, prdn)
-        self.codec, self.prdn = codec, prdn
+        self.codec, self.prdn, self.analogue = codec, prdn, analogue and codec in SENSING
         self.model: SharedModel | None = None
         self.offered: SharedModel | None = None
         self._pending: Waveform | None = None
@@ -58,6 +60,10 @@ class Encoder:
         self._history: deque[Counts] = deque()
         self._lesson_s = self._until_lesson_s = float(FIRST_LESSON_S)
         self._until_offer_s = self._full_rate_s = self._step = 0.0
+
+    def guards(self, signal: str, rate_hz: float) -> bool:
+        """Whether it runs the monitor's detectors on such a signal."""
+        return self.codec != "lossless" and not self.analogue and has_beats(signal, rate_hz)
 
     def feed(self, frame: Waveform) -> list[bytes]:
         """The packets that this frame completes. A gap, or a new rate or gain, ends a packet."""
@@ -81,7 +87,7 @@ class Encoder:
             self._format, self.model, self.offered = (frame.rate_hz, frame.gain), None, None
             self._history.clear()
             self._lesson_s = self._until_lesson_s = float(FIRST_LESSON_S)
-            guarded = self.codec in GUARDED and has_beats(frame.signal, frame.rate_hz)
+            guarded = self.guards(frame.signal, frame.rate_hz)
             self._alarms = LiveGuard(frame.rate_hz) if guarded else None
         if self._alarms:
             self._alarms.hear(fresh)
@@ -107,7 +113,7 @@ class Encoder:
 
     def send_full_rate(self) -> None:
         """The receiver could not explain some beats. Send `wavelet` for a while, and learn them."""
-        if self.codec in ("cs", "gencs") and self._full_rate_s <= 0:
+        if self.codec in SENSING and self._full_rate_s <= 0:
             self._full_rate_s = self._until_lesson_s = FULL_RATE_S
 
     def _pack(self, waiting: Waveform, count: int, *, last: bool) -> list[bytes]:
@@ -120,7 +126,7 @@ class Encoder:
             count -= gencs.block_samples(rate_hz)
         elif codec == "cs" and not last:
             count = count // cs.BLOCK * cs.BLOCK or count
-        elif codec in GUARDED:
+        elif codec in LAYERED:
             near = find_beats(replace(waiting, samples=np.r_[self._before, samples[:count]]))
         if near is not None:
             near = near - len(self._before)
@@ -144,8 +150,8 @@ class Encoder:
         self._pending = waiting.cut(count, len(samples)) if count < len(samples) else None
         self._full_rate_s -= count / rate_hz
         self._until_offer_s -= count / rate_hz
-        # A sensor that is sensing compressively has no samples to learn from.
-        if learns and codec not in ("cs", "gencs"):
+        # An analogue sensor has no samples to learn from while it senses.
+        if learns and codec not in SENSING:
             self._study(frame)
         if self.offered and self._until_offer_s <= 0:
             self._until_offer_s = OFFER_EVERY_S

@@ -48,6 +48,9 @@ class Unpacker:
         self._decoder = Decoder(storage.database, catalogue, self._unexplained, metrics)
         with storage.database.read() as connection:
             self._waiting = Counter(codecs.count_waiting(connection))  # the longest unserved first
+        # They were admitted once. Refusing one now would hold up every packet that waits.
+        for patient, _ in self._waiting:
+            ward.pipeline.slot(patient)
         waiting = metrics.gauge("packets_waiting", "Packets that are stored but not yet decoded.")
         waiting.set_function(self._waiting.total)
         self._replies: dict[Stream, Reply] = {}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from vitalward.compression import Codec, Encoder
@@ -25,7 +26,8 @@ class CompressingSensor(Sensor):
     """A `Sensor` that packs each signal named in `codecs`. The others go as plain frames.
 
     Those signals' frames are int16 with a gain, and should be no longer than a second. It learns
-    the model, exchanges it, and does as the daemon replies. `options` are those of `Sensor`.
+    the model, exchanges it, and does as the daemon replies. `prdn` and `analogue` are those of
+    `Encoder`, and `options` those of `Sensor`.
     """
 
     def __init__(
@@ -34,13 +36,14 @@ class CompressingSensor(Sensor):
         codecs: Mapping[str, Codec],
         *,
         prdn: float = DEFAULT_PRDN,
+        analogue: bool = False,
         **options: Any,
     ) -> None:
         for codec in codecs.values():
             check_settings(codec, prdn)
         super().__init__(address, **options)
         self.encoders: dict[Stream, Encoder] = {}
-        self._codecs, self._prdn = codecs, prdn
+        self._codecs, self._encoder = codecs, partial(Encoder, prdn=prdn, analogue=analogue)
         self._flush_at_s: dict[Stream, float] = {}
         self._in_order = asyncio.Lock()
         self._flusher: asyncio.Task[None] | None = None
@@ -54,7 +57,7 @@ class CompressingSensor(Sensor):
         stream = frame.patient, frame.signal
         if stream not in self.encoders:
             wire.parse_topic(_topic(stream))
-            self.encoders[stream] = Encoder(self._codecs[frame.signal], self._prdn)
+            self.encoders[stream] = self._encoder(self._codecs[frame.signal])
         async with self._in_order:
             await self._send_all(stream, self.encoders[stream].feed(frame))
             self._flush_at_s.pop(stream, None)  # which keeps them in order of time

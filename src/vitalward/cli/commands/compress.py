@@ -133,11 +133,11 @@ def battery(
 ) -> None:
     """Estimate a sensor's battery life with each codec, from a recording's first half hour."""
     from vitalward.compression import CODECS, Encoder
-    from vitalward.compression.codecs import DEFAULT_PRDN, NEED_A_MODEL, has_beats
+    from vitalward.compression.codecs import DEFAULT_PRDN, NEED_A_MODEL, SENSING, has_beats
     from vitalward.compression.energy import raw_usage, usage_of
     from vitalward.compression.files import SECTION_SAMPLES, digitise
 
-    model = _energy_model(assume or [])
+    model, limit = _energy_model(assume or []), DEFAULT_PRDN if prdn is None else prdn
 
     def estimate(recording: "Recording") -> None:
         frames, room = [], SECTION_SAMPLES
@@ -150,10 +150,11 @@ def battery(
         usages = {"raw": raw_usage(frames)}
         for codec in CODECS:
             if codec not in NEED_A_MODEL or has_beats(signal, frames[0].rate_hz):
-                encoder = Encoder(codec, DEFAULT_PRDN if prdn is None else prdn)
-                usages[codec] = usage_of(encoder, frames)
+                for analogue in (False, True) if codec in SENSING else (False,):
+                    encoder = Encoder(codec, limit, analogue=analogue)
+                    usages[codec + " analogue" * analogue] = usage_of(encoder, frames)
         rows = [
-            {"codec": codec, "bytes_per_s": round(usage.bytes / usage.seconds, 1)}
+            {"codec": codec, "bytes_per_s": round(usage.payload_bytes / usage.seconds, 1)}
             | {f"{part}_uw": round(uw, 1) for part, uw in model.powers_uw(usage).items()}
             | {"days": round(model.days(usage), 1)}
             for codec, usage in usages.items()

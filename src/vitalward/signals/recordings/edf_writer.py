@@ -20,6 +20,7 @@ from vitalward.signals.catalogue import BUILT_IN, Catalogue
 from vitalward.signals.frames import MISSING_SAMPLE, Frame, Waveform
 from vitalward.signals.recordings.edf import ANNOTATIONS, EQUIPMENT
 from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run
+from vitalward.signals.recordings.scales import find_scale
 from vitalward.signals.recordings.spool import Spool
 from vitalward.signals.recordings.table_writers import value_texts
 from vitalward.signals.times import DAY, MINUTE, SECOND
@@ -65,11 +66,9 @@ class _Channel:
         least, most = levels[[0, -1]].tolist() if len(levels) else (0.0, 0.0)
         if float(_number(least)) == float(_number(most)):
             return _number(least), _number(least + max(abs(least), 1)), _STEPS
-        gaps = np.diff(levels)
-        steps = round((most - least) / gaps[gaps > 1e-9 * (most - least)].min())
-        grid = (levels - least) / (most - least) * steps
-        on_grid = few and steps <= _STEPS and abs(grid - np.rint(grid)).max() < 1e-3
-        return _number(least), _number(most), steps if on_grid else _STEPS
+        scale = find_scale(levels) if few else None
+        steps = round((most - least) * scale.per_unit) if scale else _STEPS
+        return _number(least), _number(most), min(max(steps, 1), _STEPS)
 
 
 def write_edf(frames: Iterable[Frame], file: BinaryIO, catalogue: Catalogue = BUILT_IN) -> None:
