@@ -1,14 +1,12 @@
 """The report's charts, as SVG. Colours come from classes in report.css."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
-from html import escape
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from vitalward.reports.drawing import WIDTH, Axes, svg, text
 from vitalward.reports.glucose_metrics import (
     HIGH_MG_DL,
     LOW_MG_DL,
@@ -22,7 +20,6 @@ from vitalward.signals.catalogue import GLUCOSE_HOLD_NS
 from vitalward.signals.times import DAY, MINUTE, SECOND, parse_time
 from vitalward.signals.units import unit_size
 
-WIDTH = 720
 DAYS_SHOWN = 14
 _DAY_MINUTES = DAY // MINUTE
 _TOP_MG_DL = 400
@@ -31,58 +28,6 @@ _TICK_STEPS_S = 5, 15, 30, 60, 300, 900, 1_800, 3_600, 10_800, 21_600, 43_200
 
 def glucose_text(mg_dl: float, unit: str) -> str:
     return f"{mg_dl / unit_size(unit, 'mg/dL'):.{0 if unit == 'mg/dL' else 1}f}"
-
-
-@dataclass(frozen=True)
-class _Axes:
-    """A box on the page, and the ranges of data that fill it."""
-
-    left: float
-    top: float
-    width: float
-    height: float
-    x_range: tuple[float, float]
-    y_range: tuple[float, float]
-
-    def x(self, value: ArrayLike) -> Any:
-        return np.interp(np.asarray(value, float), self.x_range, (0, self.width)) + self.left
-
-    def y(self, value: ArrayLike) -> Any:
-        return np.interp(np.asarray(value, float), self.y_range, (self.height, 0)) + self.top
-
-    def points(self, xs: ArrayLike, ys: ArrayLike) -> str:
-        return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(self.x(xs), self.y(ys), strict=True))
-
-    def line(self, style: str, xs: ArrayLike, ys: ArrayLike) -> str:
-        # The first point comes twice, so that a lone reading draws a dot.
-        points = self.points(xs, ys)
-        return f'<polyline class="{style}" points="{points.partition(" ")[0]} {points}"/>'
-
-    def band(self, style: str, xs: Any, lows: Any, highs: Any) -> str:
-        points = f"{self.points(xs, highs)} {self.points(xs[::-1], lows[::-1])}"
-        return f'<polygon class="{style}" points="{points}"/>'
-
-    def level(self, style: str, value: float) -> str:
-        return self.line(style, self.x_range, (value, value))
-
-    def stripe(self, style: str, low: float, high: float) -> str:
-        return self.band(style, self.x_range, (low, low), (high, high))
-
-    def x_tick(self, value: float, label: str) -> str:
-        grid = self.line("grid", (value, value), self.y_range)
-        return grid + _text("middle", self.x(value), self.top + self.height + 14, label)
-
-    def y_label(self, value: float, label: str, style: str = "") -> str:
-        return _text(f"end {style}", self.left - 6, self.y(value) + 3.5, label)
-
-
-def _text(style: str, x: float, y: float, words: str) -> str:
-    return f'<text class="{style}" x="{x:.1f}" y="{y:.1f}">{escape(words)}</text>'
-
-
-def _svg(height: float, label: str, parts: Iterable[str], width: float = WIDTH) -> str:
-    box = f'viewBox="0 0 {width} {height}"'
-    return f'<svg {box} role="img" aria-label="{escape(label)}">{"".join(parts)}</svg>'
 
 
 def _unbroken(xs: Any, longest_step: float) -> list[Any]:
@@ -99,12 +44,12 @@ def range_bar(shares: Sequence[tuple[str, float]]) -> str:
         f'<rect class="{name}" x="0" y="{top:.1f}" width="44" height="{height:.1f}"/>'
         for (name, _), top, height in zip(shares, edges, np.diff(edges), strict=False)
     )
-    return _svg(150, "Time in each range", parts, 44)
+    return svg(150, "Time in each range", parts, 44)
 
 
 def profile_chart(profile: Sequence[dict[str, Any]], unit: str) -> str:
-    axes = _Axes(36, 18, WIDTH - 76, 196, (0, _DAY_MINUTES), (0, _TOP_MG_DL))
-    parts = [axes.stripe("target", LOW_MG_DL, HIGH_MG_DL), _text("", 0, 9, unit)]
+    axes = Axes(36, 18, WIDTH - 76, 196, (0, _DAY_MINUTES), (0, _TOP_MG_DL))
+    parts = [axes.stripe("target", LOW_MG_DL, HIGH_MG_DL), text("", 0, 9, unit)]
     parts += [axes.x_tick(60 * hour, f"{hour:02}:00") for hour in range(0, 25, 3)]
     midnight = [point | {"minute": _DAY_MINUTES} for point in profile[:1] if not point["minute"]]
     points = [*profile, *midnight]
@@ -123,8 +68,8 @@ def profile_chart(profile: Sequence[dict[str, Any]], unit: str) -> str:
     lowest_y = np.inf
     for percentile in PERCENTILES if midnight else ():
         lowest_y = min(axes.y(levels[percentile][-1]) + 3.5, lowest_y - 10)
-        parts.append(_text("", axes.left + axes.width + 5, lowest_y, f"{percentile}%"))
-    return _svg(232, "Percentiles of glucose by time of day", parts)
+        parts.append(text("", axes.left + axes.width + 5, lowest_y, f"{percentile}%"))
+    return svg(232, "Percentiles of glucose by time of day", parts)
 
 
 def daily_chart(trace: Trace, unit: str) -> str:
@@ -134,9 +79,9 @@ def daily_chart(trace: Trace, unit: str) -> str:
     parts, width = [], (WIDTH - 36) / 7
     for i, day in enumerate(shown):
         box = 36 + i % 7 * width, 14 + i // 7 * 84, width - 3, 66
-        axes = _Axes(*box, (0, _DAY_MINUTES), (0, _TOP_MG_DL))
+        axes = Axes(*box, (0, _DAY_MINUTES), (0, _TOP_MG_DL))
         parts += [axes.stripe("frame", 0, _TOP_MG_DL), axes.stripe("target", LOW_MG_DL, HIGH_MG_DL)]
-        parts.append(_text("", axes.left, axes.top - 3, f"{date_of(day):%a %d %b}"))
+        parts.append(text("", axes.left, axes.top - 3, f"{date_of(day):%a %d %b}"))
         if i % 7 == 0:
             parts += [axes.y_label(v, glucose_text(v, unit)) for v in (LOW_MG_DL, HIGH_MG_DL)]
         minutes, mg_dl = trace.local_ns[days == day] % DAY / MINUTE, trace.mg_dl[days == day]
@@ -146,7 +91,7 @@ def daily_chart(trace: Trace, unit: str) -> str:
             parts.append(axes.band("high fill", xs, high, np.maximum(ys, high)))
             parts.append(axes.band("low fill", xs, np.minimum(ys, low), low))
             parts.append(axes.line("trace", xs, ys))
-    return _svg(-(-len(shown) // 7) * 84, "Glucose on each of the last days", parts)
+    return svg(-(-len(shown) // 7) * 84, "Glucose on each of the last days", parts)
 
 
 def rate_chart(ecg: dict[str, Any], zone: tzinfo) -> str:
@@ -159,8 +104,8 @@ def rate_chart(ecg: dict[str, Any], zone: tzinfo) -> str:
     )
     top = max(20 * int((ecg["max_rate"] or 0) // 20 + 1), 120)
     span_s = starts_s[0], starts_s[-1] + step_s
-    axes = _Axes(36, 18, WIDTH - 60, 190, span_s, (0, top))
-    parts = [_text("", 0, 9, "/min")]
+    axes = Axes(36, 18, WIDTH - 60, 190, span_s, (0, top))
+    parts = [text("", 0, 9, "/min")]
     for rate in range(0, top + 1, 20 if top <= 200 else 40):
         parts += [axes.level("grid", rate), axes.y_label(rate, str(rate))]
     parts += [axes.x_tick(*tick) for tick in _time_ticks(*span_s, zone)]
@@ -169,11 +114,11 @@ def rate_chart(ecg: dict[str, Any], zone: tzinfo) -> str:
         own = rated[piece]
         parts.append(axes.band("outer", starts_s[own] + step_s / 2, low[own], high[own]))
         parts.append(axes.line("median", starts_s[own] + step_s / 2, mean[own]))
-    strip = _Axes(36, 232, axes.width, 16, span_s, (0, 100))
+    strip = Axes(36, 232, axes.width, 16, span_s, (0, 100))
     parts += [strip.stripe("frame", 0, 100), strip.y_label(50, "noise")]
     for start_s, share in zip(starts_s[usable < 100], 100 - usable[usable < 100], strict=True):
         parts.append(strip.band("very_high", (start_s, start_s + step_s), (0, 0), (share, share)))
-    return _svg(252, "Heart rate over time", parts)
+    return svg(252, "Heart rate over time", parts)
 
 
 def _time_ticks(start_s: float, end_s: float, zone: tzinfo) -> list[tuple[int, str]]:
