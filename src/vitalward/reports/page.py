@@ -29,9 +29,23 @@ def page(title: str, module: str, embedded: Iterable[str]) -> str:
     """The page that `module` draws. Each of `embedded` comes from `embed`."""
     urls = _module_urls(module)
     import_map = json.dumps({"imports": urls})
-    style = "".join((SHARED / name).read_text("utf-8") for name in _STYLES)
-    policy = f"default-src 'none'; script-src data: {_hash(import_map)}; style-src {_hash(style)}"
+    scripts = (
+        f'<script type="importmap">{import_map}</script>\n'
+        f'<script type="module" src="{urls[module]}"></script>\n'
+    )
     blocks = "".join(f'<script type="application/gzip">{block}</script>\n' for block in embedded)
+    body = f"<noscript>This page needs JavaScript to draw its charts.</noscript>\n{blocks}"
+    return _document(title, body, "", f"script-src data: {_hash(import_map)}; ", scripts)
+
+
+def static_page(title: str, body: str, more_style: str) -> str:
+    """A page in the same styles that runs no script. `body` is markup, with its text escaped."""
+    return _document(title, body, more_style)
+
+
+def _document(title: str, body: str, more_style: str, allowed: str = "", scripts: str = "") -> str:
+    style = "".join((SHARED / name).read_text("utf-8") for name in _STYLES) + more_style
+    policy = f"default-src 'none'; {allowed}style-src {_hash(style)}"
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -39,11 +53,8 @@ def page(title: str, module: str, embedded: Iterable[str]) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{html.escape(title)}</title>
 <style>{style}</style>
-<script type="importmap">{import_map}</script>
-<script type="module" src="{urls[module]}"></script>
-<body>
-<noscript>This page needs JavaScript to draw its charts.</noscript>
-{blocks}</body>
+{scripts}<body>
+{body}</body>
 </html>
 """
 
