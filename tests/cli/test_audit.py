@@ -23,8 +23,6 @@ def run(tmp_path):
         )
 
     with Database(tmp_path, create=True) as database:
-        with database.read() as connection:
-            events.watch_alerts(connection.engine)
         with database.write() as connection:
             keys.adopt_key_file(connection, tmp_path, None)
             policy, saved = load_settings(None)[1], [Checkpoint("p", 0, b"", {"heart": b"model"})]

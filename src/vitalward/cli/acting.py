@@ -42,7 +42,7 @@ def acting(data_dir: Path, patient: str | None = None) -> Iterator["Connection"]
     """A write transaction, once the patient is known to exist."""
     from sqlalchemy.exc import OperationalError
 
-    from vitalward.store.database import Database
+    from vitalward.store.database import Database, cause
     from vitalward.store.handling import care
 
     with Database(data_dir) as database:
@@ -53,4 +53,4 @@ def acting(data_dir: Path, patient: str | None = None) -> Iterator["Connection"]
             with database.write() as connection:
                 yield connection
         except OperationalError as error:
-            raise InputError(f"{data_dir}: {error.orig}; check its permissions and space") from None
+            raise InputError(f"{database}: {cause(error)}; check its permissions and space") from None

@@ -34,6 +34,7 @@ from vitalward.settings import Policy, Settings
 from vitalward.settings.addresses import is_loopback
 from vitalward.settings.files import parse_address
 from vitalward.store import accounts, events, sessions
+from vitalward.store.database import point
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
 
@@ -69,9 +70,9 @@ class Daemon:
     async def __aenter__(self) -> Self:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload_wanted.set)
         async with AsyncExitStack() as stack:
+            if self.settings.database:
+                point(self.settings.data_dir, self.settings.database)
             self.storage = stack.enter_context(Storage(self.settings.data_dir))
-            with self.storage.database.read() as connection:
-                events.watch_alerts(connection.engine)
             self.delivery = Delivery(
                 self.settings.notifications, self.storage, self.metrics, self.transport
             )

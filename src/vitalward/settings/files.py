@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from vitalward.errors import InputError
-from vitalward.monitors.rule_files import load_rules
+from vitalward.monitors.rule_files import check_pack, load_rules
 from vitalward.monitors.yaml_files import YamlFile, suggest
 from vitalward.settings.alarms import Alarms
 from vitalward.settings.fhir import Fhir
@@ -38,6 +38,7 @@ class SignalSettings(Struct):
 
 class PatientSettings(Struct):
     parameters: dict[str, str] = {}
+    packs: list[str] = []
 
 
 class Enrolment(Struct):
@@ -48,6 +49,7 @@ class Enrolment(Struct):
 class Settings(Struct):
     version: Literal[1] = 1
     data_dir: Path = Path("vitalward-data")
+    database: str | None = None
     listen: str = "127.0.0.1:1883"
     http: str = "127.0.0.1:8080"
     broker: str | None = None
@@ -60,6 +62,7 @@ class Settings(Struct):
     max_patients: Annotated[int, Meta(ge=1)] = 10_000
     rules: list[Path] = []
     shipped_rules: bool = True
+    packs: list[str] = []
     signals: dict[str, SignalSettings] = {}
     patients: dict[str, PatientSettings] = {}
     alarms: Alarms = msgspec.field(default_factory=Alarms)
@@ -86,10 +89,10 @@ def load_settings(path: Path | None, more_rules: Sequence[Path] = ()) -> tuple[S
     for key in ("heart", "glucose"):
         with file.at("enrolment", key):
             enrolment_ns[f"{key}_enrolment_ns"] = parse_duration(getattr(settings.enrolment, key))
-    catalogue = _catalogue(file)
+    catalogue, packs = _catalogue(file), _packs(file)
     file.check()
 
-    rule_set = load_rules([*settings.rules, *more_rules], catalogue, shipped=settings.shipped_rules)
+    rule_set = load_rules([*settings.rules, *more_rules], catalogue, settings.shipped_rules, packs)
     limits = limits_of(rule_set)
     parameters: dict[str, dict[str, float]] = {}
     for patient, own in settings.patients.items():
@@ -133,6 +136,20 @@ def _anchor(struct: Struct, folder: Path) -> None:
 
     for name in struct.__struct_fields__:
         setattr(struct, name, anchored(getattr(struct, name)))
+
+
+def _packs(file: YamlFile[Settings]) -> dict[str, set[str] | None]:
+    """Each rule pack that is switched on, with its patients, or None for the whole ward."""
+    chosen: dict[str, set[str]] = {}
+    for patient, own in file.value.patients.items():
+        for index, name in enumerate(own.packs):
+            with file.at("patients", patient, "packs", index):
+                check_pack(name)
+                chosen.setdefault(name, set()).add(patient)
+    for index, name in enumerate(file.value.packs):
+        with file.at("packs", index):
+            check_pack(name)
+    return {**chosen, **dict.fromkeys(file.value.packs)}
 
 
 def _catalogue(file: YamlFile[Settings]) -> Catalogue:

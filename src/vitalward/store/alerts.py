@@ -12,11 +12,12 @@ from vitalward.errors import InputError
 from vitalward.monitors.alerts import Alert, Priority
 from vitalward.pipeline.spans import annotate
 from vitalward.signals.times import FOREVER, SECOND
-from vitalward.store import verdicts
-from vitalward.store.database import upsert
+from vitalward.store import events, verdicts
+from vitalward.store.database import take_turn, upsert
 from vitalward.store.schema import alerts
 
 URGENCY: dict[Priority, int] = {"low": 0, "medium": 1, "high": 2}
+_AT_ONCE = 5_000  # a query has room for only so many ids
 
 
 def urgency(priority: Priority) -> int:
@@ -73,7 +74,11 @@ def annotated(connection: Connection, alert: StoredAlert) -> StoredAlert:
 
 
 def save(connection: Connection, changed: Iterable[StoredAlert]) -> None:
-    upsert(connection, alerts, [asdict(alert) for alert in changed])
+    rows = list({alert.id: asdict(alert) for alert in changed}.values())
+    for first in range(0, len(rows), _AT_ONCE):
+        some = rows[first : first + _AT_ONCE]
+        with events.noting_alerts(connection, [row["id"] for row in some]):
+            upsert(connection, alerts, some)
 
 
 def record(connection: Connection, reports: Sequence[Alert], now_ns: int) -> list[StoredAlert]:
@@ -83,14 +88,15 @@ def record(connection: Connection, reports: Sequence[Alert], now_ns: int) -> lis
     """
     if not reports:
         return []
+    take_turn(connection)
     earliest_ns = min(report.onset_ns for report in reports)
     rows: dict[tuple[object, ...], dict[str, StoredAlert]] = defaultdict(dict)
     for old in since(connection, {report.patient for report in reports}, earliest_ns):
-        rows[old.patient, old.rule, old.signals][old.id] = old
+        rows[_subject(old)][old.id] = old
 
     news = []
     for report in reports:
-        known = rows[report.patient, report.rule, report.signals]
+        known = rows[_subject(report)]
         row = next((row for row in known.values() if report.id in (row.episode, row.id)), None)
         if row is None:
             # A rule has one episode at a time, so any other has lost its state and cannot end.
@@ -108,6 +114,11 @@ def record(connection: Connection, reports: Sequence[Alert], now_ns: int) -> lis
         news += changes
     save(connection, news)
     return news
+
+
+def _subject(alert: Alert) -> tuple[object, ...]:
+    """In a cluster, each worker has its own alerts about itself."""
+    return alert.patient, alert.rule, alert.signals, alert.evidence.get("worker")
 
 
 def _is_news(row: StoredAlert, report: Alert) -> bool:
@@ -158,7 +169,8 @@ def reconcile(
             changed.append(replace(row, withdrawn=True, resolved_ns=row.raised_ns))
             news.append(changed[-1])
         elif row.history and row.priority != "high":  # found in half a backlog, and never told
-            connection.execute(delete(alerts).where(alerts.c.id == row.id))
+            with events.noting_alerts(connection, [row.id]):
+                connection.execute(delete(alerts).where(alerts.c.id == row.id))
         else:
             changed.append(replace(row, withdrawn=True))
     save(connection, changed)

@@ -16,8 +16,8 @@ from sqlalchemy import (
     cast,
     delete,
     func,
-    literal_column,
     select,
+    update,
 )
 
 from vitalward.errors import InputError
@@ -31,7 +31,7 @@ from vitalward.security.audit import (
 )
 from vitalward.store import schema
 from vitalward.store.database import append
-from vitalward.store.events import ALERT, ALERT_REMOVED, alert_as_json, events, noted_rules
+from vitalward.store.events import ALERT, ALERT_REMOVED, events, noted_rules, stored_alerts
 from vitalward.store.handling import actions
 from vitalward.store.schema import _key, _required, _serial, metadata
 
@@ -95,6 +95,20 @@ def latest(connection: Connection, most: int) -> list[tuple[int, Content]]:
     return found
 
 
+def about(connection: Connection, patient: str) -> list[Entry]:
+    """The entries that name a patient. It reads the whole chain."""
+    named = f'"patient":{json.dumps(patient)}'.encode()
+    return [entry for entry in _entries(connection) if named in (entry.content or b"")]
+
+
+def erase(connection: Connection, chain: AuditChain, found: Iterable[Entry]) -> None:
+    """Remove entries' contents. The alerts and actions that they tell of must go with them."""
+    for entry in found:
+        connection.execute(
+            update(entries).filter_by(number=entry.number).values(chain.erase(entry)._asdict())
+        )
+
+
 def start_again(connection: Connection) -> None:
     """For a lost key file. The actions, alerts and rules are chained anew, as they stand now."""
     for table in (entries, checkpoints, noted_rules):
@@ -102,7 +116,7 @@ def start_again(connection: Connection) -> None:
     who = {"who": actions.DAEMON, "what": ALERT}
     rows = [
         who | {"time_ns": alert["recorded_ns"], "patient": alert["patient"], "details": alert}
-        for alert in _stored_alerts(connection)
+        for alert in stored_alerts(connection)
     ]
     append(connection, events, rows)
 
@@ -153,6 +167,8 @@ def _of_event(row: Any) -> Content:
     content = {name: value for name, value in row._asdict().items() if name != "id"}
     if row.what in (ALERT, ALERT_REMOVED):
         content["details"] = _brief(row.details)
+        if before := content["details"].pop("before", None):
+            content["before"] = _hashed(_brief(before))
     return content
 
 
@@ -161,31 +177,40 @@ def _brief(alert: Mapping[str, Any]) -> Content:
     return {**alert, "evidence": hashlib.sha256(str(alert["evidence"]).encode()).hexdigest()}
 
 
-def _stored_alerts(connection: Connection) -> Iterator[Content]:
-    query: Any = select(literal_column(alert_as_json("alerts"))).select_from(schema.alerts)
-    return map(json.loads, connection.scalars(query))
+def _hashed(content: Content) -> str:
+    return hashlib.sha256(json.dumps(content, default=repr).encode()).hexdigest()
 
 
 def _first_difference(connection: Connection) -> Fault | None:
     """Of a chain that is sound in itself."""
     faults, count, newest_action = [], 0, 0
-    said: dict[tuple[str, object], tuple[int, int]] = {}  # each row's last entry, and its hash
+    said: dict[tuple[str, object], tuple[int, str]] = {}  # each row's last entry, and its hash
 
     def hear(number: int, content: Content) -> None:
+        """A change to an alert says what it found there, which shows an edit since the last."""
         if "action" in content:
-            said["action", content["action"]] = number, hash(json.dumps(content))
+            said["action", content["action"]] = number, _hashed(content)
         elif content["what"] == ALERT:
-            said["alert", content["details"]["id"]] = number, hash(json.dumps(content["details"]))
+            id_ = content["details"]["id"]
+            if "before" in content:
+                compare("alert", id_, content["before"], number)
+            elif ("alert", id_) in said:
+                report_missing("alert", id_)
+            said["alert", id_] = number, _hashed(content["details"])
         elif content["what"] == ALERT_REMOVED:
-            said.pop(("alert", content["details"]["id"]), None)
+            compare("alert", content["details"]["id"], _hashed(content["details"]), number)
 
-    def compare(kind: str, id_: object, stored: Content) -> None:
-        number, hashed = said.pop((kind, id_), (count + 1, None))
+    def compare(kind: str, id_: object, found: str, at: int) -> None:
+        number, hashed = said.pop((kind, id_), (at, None))
         if hashed is None:
             faults.append(Fault("missing", number, f"{kind} {id_!r:.40} has no entry in the chain"))
-        elif hashed != hash(json.dumps(stored)):
+        elif hashed != found:
             summary = f"{kind} {id_} was altered: it differs from entry {number}"
             faults.append(Fault("altered", number, summary))
+
+    def report_missing(kind: str, id_: object) -> None:
+        number, _ = said[kind, id_]
+        faults.append(Fault("missing", number, f"{kind} {id_} of entry {number} is missing"))
 
     for count, *_, text in _entries(connection):
         if isinstance(text, bytes):
@@ -193,14 +218,15 @@ def _first_difference(connection: Connection) -> Fault | None:
             newest_action = content.get("action", newest_action)
     for row in connection.execute(_WAITING):
         hear(count + 1, _of_event(row))
-    for alert in _stored_alerts(connection):
-        compare("alert", alert["id"], _brief(alert))
+    for alert in stored_alerts(connection):
+        compare("alert", alert["id"], _hashed(_brief(alert)), count + 1)
     chained = actions.actions.c.id <= max(newest_action, connection.scalar(_LAST_ACTION) or 0)
     as_text = *actions.actions.c[actions.Action._fields[:-1]], cast(actions.actions.c.details, Text)
     for *fields, details in connection.execute(select(*as_text).where(chained)):
         with suppress(ValueError):
             details = json.loads(details)
-        compare("action", fields[0], _of_action(actions.Action._make([*fields, details])))
-    for (kind, id_), (number, _) in said.items():
-        faults.append(Fault("missing", number, f"{kind} {id_} of entry {number} is missing"))
+        action = _of_action(actions.Action._make([*fields, details]))
+        compare("action", fields[0], _hashed(action), count + 1)
+    for kind, id_ in said:
+        report_missing(kind, id_)
     return min(faults, key=lambda fault: fault.number, default=None)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
-from vitalward.store.database import append
+from vitalward.store import dispatch
+from vitalward.store.database import append, take_turn
 from vitalward.store.schema import backfill
 
 
@@ -31,4 +32,8 @@ def waiting(connection: Connection, patient: str) -> dict[int, Range]:
 
 
 def done(connection: Connection, ids: Iterable[int]) -> None:
-    connection.execute(delete(backfill).where(backfill.c.id.in_(list(ids))))
+    """Backfill lies behind the search for what may leave, so this sends that search back."""
+    take_turn(connection)
+    ended = delete(backfill).where(backfill.c.id.in_(list(ids)))
+    for row in sorted(connection.execute(ended.returning(*backfill.c[Range._fields]))):
+        dispatch.look_again_if_followed(connection, *row)

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, Connection, Index, LargeBinary, Table, delete, func, select
+from sqlalchemy import Connection, Index, LargeBinary, Table, delete, func, select
 
 from vitalward.compression import CODECS
 from vitalward.errors import InputError
 from vitalward.store import schema
 from vitalward.store.database import append
 from vitalward.store.handling import actions
-from vitalward.store.schema import _required, _serial, metadata
+from vitalward.store.schema import Json, _required, _serial, metadata
 
 LOSSY = tuple(codec for codec in CODECS if codec != "lossless")
 # For each patient and signal: the model in use, and those whose acknowledgement may be lost.
@@ -24,7 +24,7 @@ grants = Table(
     metadata,
     _serial(),
     _required("device"),
-    _required("codecs", JSON),
+    _required("codecs", Json),
     sqlite_autoincrement=True,
 )
 

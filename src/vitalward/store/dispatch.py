@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    DDL,
-    JSON,
     BigInteger,
     Column,
     Connection,
@@ -16,7 +14,6 @@ from sqlalchemy import (
     bindparam,
     case,
     delete,
-    event,
     func,
     insert,
     literal,
@@ -28,7 +25,7 @@ from vitalward.pipeline.vetting import VETTED
 from vitalward.signals.times import FOREVER, NEVER
 from vitalward.store.database import append, upsert
 from vitalward.store.samples import LONGEST_FRAME_NS
-from vitalward.store.schema import metadata, streams
+from vitalward.store.schema import Json, metadata, streams
 
 # Every verdict of the model before `settled_ns` is committed and, but for backfill, final.
 settled = Table(
@@ -69,19 +66,10 @@ unconfirmed = Table(
     metadata,
     *(Column(name, Text, primary_key=True) for name in ("patient", "signal")),
     Column("first", BigInteger, primary_key=True, autoincrement=False),
-    Column("label", JSON, nullable=False),
+    Column("label", Json, nullable=False),
     Column("refusal", Text),
     Column("retry_ns", BigInteger, nullable=False),
 )
-
-# Backfill lies behind the search, so the transaction that ends its vetting sends the search back.
-_LOOK_AGAIN_AFTER_BACKFILL = f"""
-    CREATE TRIGGER IF NOT EXISTS look_again AFTER DELETE ON backfill BEGIN
-        INSERT INTO unsent (patient, signal, start_ns, end_ns, seen_ns)
-        SELECT patient, signal, OLD.start_ns - {LONGEST_FRAME_NS}, OLD.end_ns, {NEVER} FROM unsent
-        WHERE patient = OLD.patient AND OLD.signal IN (signal, '') AND end_ns = {FOREVER};
-    END"""
-event.listen(metadata, "after_create", DDL(_LOOK_AGAIN_AFTER_BACKFILL))  # type: ignore[no-untyped-call]
 
 
 class Search(NamedTuple):
@@ -158,6 +146,16 @@ def look_again(
 ) -> None:
     times = {"start_ns": start_ns - LONGEST_FRAME_NS, "end_ns": end_ns, "seen_ns": NEVER}
     append(connection, unsent, [{"patient": patient, "signal": signal, **times}])
+
+
+def look_again_if_followed(
+    connection: Connection, patient: str, signal: str, start_ns: int, end_ns: int
+) -> None:
+    """For a signal that is being searched, or with "" for each of the patient's that is."""
+    query = select(unsent.c.signal).where(unsent.c.patient == patient, unsent.c.end_ns == FOREVER)
+    for followed in connection.scalars(query.order_by(unsent.c.id)).all():
+        if signal in (followed, ""):
+            look_again(connection, patient, followed, start_ns, end_ns)
 
 
 def has_new_signals(connection: Connection) -> bool:

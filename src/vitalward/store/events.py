@@ -5,17 +5,19 @@ Each is noted in the transaction that does it. That needs no key and costs one r
 
 import hashlib
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Connection, Engine, Table, event, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, Table, Text, cast, select
 
 from vitalward.settings import Policy
 from vitalward.store import schema
-from vitalward.store.database import append, upsert
+from vitalward.store.database import append, take_turn, upsert
 from vitalward.store.handling.actions import DAEMON
 from vitalward.store.log import Checkpoint
-from vitalward.store.schema import _key, _required, _serial, metadata
+from vitalward.store.schema import Json, _key, _required, _serial, metadata
 
 events = Table(
     "audit_waiting",
@@ -25,12 +27,14 @@ events = Table(
     _required("who"),
     _required("what"),
     _required("patient"),
-    _required("details", JSON),
+    _required("details", Json),
 )
 noted_rules = Table("audit_rules", metadata, _key("name"), _required("digest"))
 
 ALERT, ALERT_REMOVED = "alert", "alert removed"
-_SQL_NOW_NS = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) * 1000000"
+_ALERT = schema.alerts.c
+
+Row = dict[str, Any]
 
 
 def note(
@@ -38,6 +42,7 @@ def note(
 ) -> None:
     """`details` are JSON values and hold no secret. `patient` may be empty."""
     row = {"time_ns": now_ns, "who": who, "what": what, "patient": patient, "details": details}
+    take_turn(connection)  # the chain must never find an earlier id later
     append(connection, events, [row])
 
 
@@ -73,32 +78,30 @@ def _hashed(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def alert_as_json(row: str) -> str:
-    """SQL for a row of `alerts`, exactly as it is stored."""
-    pairs = ", ".join(f"'{name}', {row}.{name}" for name in schema.alerts.c.keys())  # noqa: SIM118
-    return f"json_object({pairs})"
+def stored_alerts(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator[Row]:
+    """Rows of `alerts` exactly as they are stored, with their JSON as text."""
+    columns = (cast(c, Text).label(c.name) if isinstance(c.type, Json) else c for c in _ALERT)
+    return (row._asdict() for row in connection.execute(select(*columns).where(*conditions)))
 
 
-def watch_alerts(engine: Engine) -> None:
-    """Note every change that this process makes to an alert, whichever code makes it.
+@contextmanager
+def noting_alerts(connection: Connection, ids: Collection[str]) -> Iterator[None]:
+    """Note what the block does to these alerts. A change made any other way shows as a fault.
 
-    The triggers are temporary, so a change by another program is not noted, and shows as a fault.
+    The details of an alert that was there already have its old row as `before`.
     """
-    new, old = alert_as_json("new"), alert_as_json("old")
-    triggers = [
-        f"CREATE TEMP TRIGGER audit_{change} AFTER {change} ON main.alerts {when} BEGIN "
-        f"INSERT INTO {events.name} (time_ns, who, what, patient, details) "
-        f"VALUES ({_SQL_NOW_NS}, '{DAEMON}', '{what}', {row}.patient, {alert_as_json(row)}); END"
-        for change, when, what, row in (
-            ("insert", "", ALERT, "new"),
-            ("update", f"WHEN {new} != {old}", ALERT, "new"),
-            ("delete", "", ALERT_REMOVED, "old"),
-        )
-    ]
 
-    @event.listens_for(engine, "checkout")
-    def add_triggers(connection: Any, record: Any, _: object) -> None:
-        if not record.info.get("watches_alerts"):
-            for trigger in triggers:
-                connection.execute(trigger)
-            record.info["watches_alerts"] = True
+    def rows() -> dict[str, Row]:
+        return {row["id"]: row for row in stored_alerts(connection, _ALERT.id.in_(ids))}
+
+    take_turn(connection)
+    before = rows()
+    yield
+    after, noted = rows(), []
+    common = {"time_ns": time.time_ns(), "who": DAEMON}
+    for id_ in ids:
+        if (old := before.get(id_)) != (new := after.get(id_)):
+            details = new | {"before": old} if new and old else new or old or {}
+            what = ALERT if new else ALERT_REMOVED
+            noted.append(common | {"what": what, "patient": details["patient"], "details": details})
+    append(connection, events, noted)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Column,
     ColumnElement,
@@ -26,7 +25,7 @@ from vitalward.signals.times import MINUTE, format_time
 from vitalward.store import events
 from vitalward.store.database import append, upsert
 from vitalward.store.handling.actions import DAEMON
-from vitalward.store.schema import _key, _required, metadata
+from vitalward.store.schema import Json, _key, _required, metadata
 
 DEFAULT_KEY_FILE = "vitalward.key"
 # A key outlasts the first use of its successor by this long, for frames that are sent again.
@@ -42,7 +41,7 @@ keys = Table(
     _key("id", LargeBinary),
     Column("device", Text, nullable=False, index=True),
     Column("patient", Text, nullable=False, index=True),
-    _required("signals", JSON),
+    _required("signals", Json),
     _required("method"),
     _required("state"),
     _required("added_ns", BigInteger),

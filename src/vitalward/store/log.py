@@ -1,6 +1,9 @@
 """The log of arrivals, and the checkpoints that say how much of it each patient still needs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
@@ -9,6 +12,9 @@ from vitalward.signals.frames import Frame
 from vitalward.store import schema
 from vitalward.store.database import append, upsert
 from vitalward.store.packing import pack, unpack
+from vitalward.store.partitions import count, partition_of
+
+_AT_ONCE = 200
 
 
 class Entry(NamedTuple):
@@ -26,20 +32,36 @@ class Checkpoint(NamedTuple):
     profiles: Mapping[str, bytes]
 
 
-def add(connection: Connection, entry: Entry) -> None:
-    append(connection, schema.log, [{**entry._asdict(), "frames": pack(entry.frames)}])
+def add(connection: Connection, entry: Entry, partitions: int = 1) -> None:
+    shares: Mapping[int, Sequence[Frame]] = {0: entry.frames}
+    if partitions > 1:
+        shares = split = defaultdict[int, list[Frame]](list)
+        for frame in entry.frames:
+            split[partition_of(frame.patient, partitions)].append(frame)
+    common = {"position": entry.position, "received_ns": entry.received_ns}
+    rows = [common | {"partition": one, "frames": pack(own)} for one, own in shares.items()]
+    append(connection, schema.log, rows)
 
 
-def entries(connection: Connection, after: int = 0) -> Iterator[Entry]:
-    log = schema.log
-    query = select(log).where(log.c.position > after).order_by(log.c.position)
-    for position, received_ns, frames in connection.execute(query):
-        yield Entry(position, received_ns, unpack(frames))
+def entries(
+    connection: Connection, after: int = 0, partitions: Collection[int] | None = None
+) -> Iterator[Entry]:
+    """Of some partitions, or of all. A batch comes whole, as far as it is in them."""
+    log = schema.log.c
+    query = select(log.position, log.received_ns, log.frames).where(log.position > after)
+    if partitions is not None:
+        query = query.where(log.partition.in_(partitions))
+    rows = connection.execute(query.order_by(log.position, log.received_ns))
+    for (position, received_ns), own in groupby(rows, itemgetter(0, 1)):
+        yield Entry(position, received_ns, [frame for row in own for frame in unpack(row.frames)])
 
 
-def trim(connection: Connection, before: int) -> None:
+def trim(connection: Connection, before: int, partitions: Collection[int] = (0,)) -> None:
     """Drop the entries whose frames are all in the sample tables."""
-    connection.execute(delete(schema.log).where(schema.log.c.position < before))
+    log = schema.log.c
+    connection.execute(
+        delete(schema.log).where(log.partition.in_(partitions), log.position < before)
+    )
 
 
 def last_position(connection: Connection) -> int:
@@ -51,7 +73,8 @@ def tail(connection: Connection, patient: str) -> list[Frame]:
     """A patient's frames that are only in the log."""
     table = schema.checkpoints
     after = connection.scalar(select(table.c.position).where(table.c.patient == patient))
-    found = (frame for entry in entries(connection, after or 0) for frame in entry.frames)
+    own = [partition_of(patient, count(connection))]
+    found = (frame for entry in entries(connection, after or 0, own) for frame in entry.frames)
     return [frame for frame in found if frame.patient == patient]
 
 
@@ -68,9 +91,15 @@ def save_checkpoints(connection: Connection, saved: Sequence[Checkpoint]) -> Non
     append(connection, schema.profiles, profiles)
 
 
-def checkpoints(connection: Connection) -> Iterator[Checkpoint]:
-    profiles: dict[str, dict[str, bytes]] = {}
-    for patient, model, profile in connection.execute(select(schema.profiles)):
-        profiles.setdefault(patient, {})[model] = profile
-    for patient, position, state in connection.execute(select(schema.checkpoints)):
-        yield Checkpoint(patient, position, state, profiles.get(patient, {}))
+def checkpoints(
+    connection: Connection, is_wanted: Callable[[str], bool] = bool
+) -> Iterator[Checkpoint]:
+    saved, learned = schema.checkpoints, schema.profiles
+    patients = sorted(filter(is_wanted, connection.scalars(select(saved.c.patient))))
+    for first in range(0, len(patients), _AT_ONCE):
+        some = patients[first : first + _AT_ONCE]
+        profiles: dict[str, dict[str, bytes]] = defaultdict(dict)
+        for row in connection.execute(select(learned).where(learned.c.patient.in_(some))):
+            profiles[row.patient][row.model] = row.profile
+        for row in connection.execute(select(saved).where(saved.c.patient.in_(some))):
+            yield Checkpoint(row.patient, row.position, row.state, profiles[row.patient])

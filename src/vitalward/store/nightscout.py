@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -21,6 +20,7 @@ from sqlalchemy import (
     Index,
     Table,
     Text,
+    cast,
     select,
     update,
 )
@@ -48,7 +48,7 @@ treatments = Table(
     Column("patient", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("time_ns", BigInteger, nullable=False),
-    Column("document", JSON, nullable=False),
+    Column("document", schema.Json, nullable=False),
     Column("deleted", Boolean, nullable=False),
     Column("waiting", Boolean, nullable=False),
     Column("counted", Boolean, nullable=False),
@@ -145,7 +145,7 @@ def settle(connection: Connection, patient: str, until_ns: int) -> Settlement | 
     before = select(*_own[Treatment._fields]).order_by(_own.time_ns.desc()).limit(1)
     before = before.where(_own.patient == patient, ~_own.deleted)
     before = before.where(_own.time_ns.between(start_ns - DAY, start_ns - 1))
-    before = before.where(_own.document["eventType"].as_string() == "Temp Basal")
+    before = before.where(cast(_own.document, Text).contains('"eventType": "Temp Basal"'))
     earlier = [Treatment(*row) for row in connection.execute(before)]
     standing = earlier + between(connection, patient, start_ns, end_ns)
     items = [t.document | {"created_at": format_time(t.time_ns)} for t in standing]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Column,
     ColumnElement,
@@ -27,7 +26,7 @@ from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.times import DAY, SECOND, format_time
 from vitalward.store import events, keys, schema
 from vitalward.store.handling.actions import DAEMON
-from vitalward.store.schema import _required, _serial, metadata
+from vitalward.store.schema import Json, _required, _serial, metadata
 
 # Each attempt by the body is a guess, so a patient has only so many failures in a day.
 MOST_FAILURES = 5
@@ -55,7 +54,7 @@ pairings = Table(
     _serial(),
     _required("device"),
     Column("patient", Text, nullable=False, index=True),
-    _required("signals", JSON),
+    _required("signals", Json),
     _required("method"),
     Column("trusted", Text),
     _required("who"),

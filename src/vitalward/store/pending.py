@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Column,
     Connection,
@@ -22,7 +21,7 @@ from sqlalchemy import (
 
 from vitalward.store.alerts import URGENCY
 from vitalward.store.database import append
-from vitalward.store.schema import _required, _serial, metadata
+from vitalward.store.schema import Json, _required, _serial, metadata
 
 # A notice that is replaced gets a new id, so the delivery of the old one does not remove it.
 pending = Table(
@@ -37,7 +36,7 @@ pending = Table(
     Column("failing_ns", BigInteger),
     _required("tried_ns", BigInteger),
     _required("due_ns", BigInteger),
-    _required("notice", JSON),
+    _required("notice", Json),
     Index("pending_by_alert", "alert", "channel", unique=True),
     Index("pending_by_urgency", "channel", "urgency", "id"),
     Index("pending_by_failure", "channel", "failing_ns"),
@@ -83,7 +82,8 @@ def add(connection: Connection, notices: Sequence[tuple[str, Mapping[str, Any]]]
         )
     if replaced:
         connection.execute(delete(pending).where(pending.c.id.in_(replaced)))
-    append(connection, pending, [one._asdict() for one in new.values()])
+    rows = [dict(zip(Pending._fields[1:], one[1:], strict=True)) for one in new.values()]
+    append(connection, pending, rows)
 
 
 def due(

@@ -3,13 +3,14 @@
 Every time is in nanoseconds since 1970 UTC.
 """
 
+import json
 from typing import Any
 
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     Index,
     Integer,
@@ -17,12 +18,26 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
+    event,
 )
 
 # Covers the tables and every encoding inside them. A change needs a new number and a migration.
 FORMAT_VERSION = 1
 
 metadata = MetaData()
+
+
+class Json(TypeDecorator[Any]):
+    """JSON as text. PostgreSQL's own type would refuse NaN, and with it the batch."""
+
+    impl, cache_ok = Text, True
+
+    def process_bind_param(self, value: Any, dialect: object) -> str:
+        return json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: object) -> Any:
+        return None if value is None else json.loads(value)
 
 
 def _key(name: str, kind: Any = Text) -> Column[Any]:
@@ -39,10 +54,11 @@ def _required(name: str, kind: Any = Text) -> Column[Any]:
 
 store_format = Table("store_format", metadata, _key("version", Integer))
 
-# One row for each batch, in order of arrival.
+# One row for each batch and partition, in order of arrival.
 log = Table(
     "log",
     metadata,
+    _key("partition", Integer),
     _key("position", BigInteger),
     _required("received_ns", BigInteger),
     _required("frames", LargeBinary),
@@ -85,6 +101,15 @@ blocks = Table(
     _required("frames", LargeBinary),
     Index("blocks_by_time", "patient", "signal", "start_ns"),
 )
+
+
+@event.listens_for(log, "after_create")
+@event.listens_for(blocks, "after_create")
+def _leave_uncompressed(table: Table, connection: Connection, **_: object) -> None:
+    """PostgreSQL would spend CPU on frames that are short-lived or compressed already."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER frames SET STORAGE EXTERNAL")
+
 
 readings = Table(
     "readings",
@@ -132,8 +157,8 @@ verdicts = Table(
     _key("start_ns", BigInteger),
     _required("verdict"),
     _required("reason"),
-    _required("checks", JSON),
-    _required("evidence", JSON),
+    _required("checks", Json),
+    _required("evidence", Json),
 )
 
 # `episode` is the id that the pipeline now has for the alert. It differs from `id` once backfill
@@ -147,12 +172,12 @@ alerts = Table(
     _required("rule"),
     _required("kind"),
     _required("priority"),
-    _required("signals", JSON),
+    _required("signals", Json),
     _required("onset_ns", BigInteger),
     _required("raised_ns", BigInteger),
     Column("resolved_ns", BigInteger),
     _required("summary"),
-    _required("evidence", JSON),
+    _required("evidence", Json),
     _required("recorded_ns", BigInteger),
     _required("history", Boolean),
     _required("withdrawn", Boolean),
@@ -167,7 +192,7 @@ outbox = Table(
     _serial(),
     _required("channel"),
     _required("patient"),
-    _required("notice", JSON),
+    _required("notice", Json),
     _required("queued_ns", BigInteger),
     Index("outbox_by_channel", "channel", "id"),
     sqlite_autoincrement=True,

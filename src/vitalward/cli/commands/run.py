@@ -1,5 +1,6 @@
 """`vitalward run`."""
 
+import os
 import shlex
 import signal
 from pathlib import Path
@@ -56,6 +57,7 @@ def run(
     settings.data_dir = data_dir or settings.data_dir
     settings.listen, settings.http = listen or settings.listen, http or settings.http
     settings.broker = None if listen else broker or settings.broker
+    settings.database = os.environ.get("VITALWARD_DATABASE") or settings.database
     log_to_stderr()
 
     async def serve() -> None:

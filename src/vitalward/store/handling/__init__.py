@@ -3,7 +3,3 @@
 The store is the truth. The daemon and the commands change it through the same functions, each of
 which adds to the record of `actions`, and the daemon follows that record.
 """
-
-from vitalward.store.handling import actions, care, cases, snoozes, terms
-
-__all__ = ["actions", "care", "cases", "snoozes", "terms"]

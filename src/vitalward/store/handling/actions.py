@@ -1,14 +1,14 @@
 """The record of who did what and when. Nothing changes or removes an entry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, BigInteger, Column, Connection, Index, Table, insert, select
+from sqlalchemy import BigInteger, Connection, Index, Integer, Table, insert, select
 
 from vitalward.errors import InputError
 from vitalward.signals.times import format_time
-from vitalward.store.database import upsert
-from vitalward.store.schema import _key, _required, _serial, metadata
+from vitalward.store.database import take_turn, upsert
+from vitalward.store.schema import Json, _key, _required, _serial, metadata
 
 # Who acts when a time runs out or data arrives. No user's name can start with a bracket.
 DAEMON = "(vitalward)"
@@ -22,13 +22,15 @@ actions = Table(
     _required("who"),
     _required("action"),
     _required("patient"),
-    _required("details", JSON),
+    _required("details", Json),
     Index("actions_by_patient", "patient", "id"),
     sqlite_autoincrement=True,
 )
 
-# The last action whose effect on the pipeline is in the checkpoints.
-_followed = Table("actions_followed", metadata, _key("follower"), Column("action", BigInteger))
+# For each partition, the last action whose effect on the pipeline is in the checkpoints.
+_followed = Table(
+    "actions_followed", metadata, _key("partition", Integer), _required("action", BigInteger)
+)
 
 
 class Action(NamedTuple):
@@ -55,12 +57,15 @@ def record(
 ) -> None:
     """Call it in the transaction that does the thing. `details` are JSON values."""
     row = {"time_ns": now_ns, "who": who, "action": action, "patient": patient, "details": details}
+    take_turn(connection)  # whoever follows the ids must never find an earlier one later
     connection.execute(insert(actions), row)
 
 
 def checked_note(note: object) -> str:
     if not isinstance(note, str) or any("\ud800" <= c <= "\udfff" for c in note[:LONGEST_NOTE]):
         raise InputError("note: is not text; give it as a UTF-8 string")
+    if "\0" in note:
+        raise InputError("note: holds a NUL character; remove it")
     if len(note) > LONGEST_NOTE:
         raise InputError(f"note: is over {LONGEST_NOTE:,} characters; shorten it")
     return note.strip()
@@ -83,9 +88,9 @@ def after(connection: Connection, action: int, most: int) -> list[Action]:
     return [Action(*row) for row in connection.execute(query)]
 
 
-def followed(connection: Connection) -> int:
-    return connection.scalar(select(_followed.c.action)) or 0
+def followed(connection: Connection, partition: int = 0) -> int:
+    return connection.scalar(select(_followed.c.action).filter_by(partition=partition)) or 0
 
 
-def mark_followed(connection: Connection, action: int) -> None:
-    upsert(connection, _followed, [{"follower": "pipeline", "action": action}])
+def mark_followed(connection: Connection, action: int, partitions: Iterable[int] = (0,)) -> None:
+    upsert(connection, _followed, [{"partition": one, "action": action} for one in partitions])

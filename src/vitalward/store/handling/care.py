@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import JSON, BigInteger, Column, Connection, Table, select, union
+from sqlalchemy import BigInteger, Column, Connection, Table, select, union
 
 from vitalward.errors import InputError
 from vitalward.settings.limits import check_name, check_order, resolve
@@ -14,7 +14,7 @@ from vitalward.store.database import upsert
 from vitalward.store.handling import snoozes
 from vitalward.store.handling.actions import DAEMON, checked_note, record
 from vitalward.store.handling.terms import Terms
-from vitalward.store.schema import _key, _required, metadata
+from vitalward.store.schema import Json, _key, _required, metadata
 
 State = Literal["monitored", "paused", "discharged"]
 MODELS = {"heart": ["heart"], "glucose": ["glucose"], "both": ["heart", "glucose"]}
@@ -29,7 +29,7 @@ _care = Table(
     Column("until_ns", BigInteger),
     _required("who"),
     _required("note"),
-    _required("limits", JSON),
+    _required("limits", Json),
 )
 
 

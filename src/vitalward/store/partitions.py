@@ -1,0 +1,30 @@
+"""Which partition a patient is in. Outside a cluster there is one."""
+
+from functools import lru_cache
+
+from sqlalchemy import Connection, Integer, Table, select
+
+from vitalward.store.schema import _key, _required, metadata
+
+# `secret` is in the names of the partitions' MQTT sessions, since whoever knows a name can take it.
+cluster = Table("cluster", metadata, _key("partitions", Integer), _required("secret"))
+
+_FNV_OFFSET, _FNV_PRIME = 0x811C9DC5, 0x01000193
+
+
+@lru_cache(1 << 17)
+def partition_of(patient: str, partitions: int) -> int:
+    """As NATS's `partition()`: 32-bit FNV-1a of the subject's token, in which a dot is `//`.
+
+    What is about the daemon itself is in partition 0.
+    """
+    if patient.startswith("_"):
+        return 0
+    hashed = _FNV_OFFSET
+    for byte in patient.replace(".", "//").encode(errors="replace"):
+        hashed = (hashed ^ byte) * _FNV_PRIME & 0xFFFFFFFF
+    return hashed % partitions
+
+
+def count(connection: Connection) -> int:
+    return connection.scalar(select(cluster.c.partitions)) or 1
