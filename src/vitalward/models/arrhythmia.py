@@ -13,10 +13,11 @@ from vitalward.kernel import kernel
 from vitalward.models.beats import FILTERS
 from vitalward.models.complexes import COMPLEX_FIELDS, RING, SPAN, classify, irregularity_percent
 from vitalward.models.fibrillation import FIBRILLATION_FIELDS, POLES, WINDOW_TICKS, fibrillation_s
-from vitalward.models.grid import CELL_NS, Cells
+from vitalward.models.grid import CELL_NS
 from vitalward.models.peaks import DROPOUT_CELLS, TICK_CELLS
 from vitalward.models.rhythm import Rhythm
 from vitalward.models.runs import RUN_FIELDS, ventricular_run
+from vitalward.signals.cells import Cells
 from vitalward.signals.state import StateTable
 
 # The detector's filter against hum has four symmetric taps.

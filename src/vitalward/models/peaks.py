@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.kernel import kernel
-from vitalward.models.grid import CELL_NS, CELL_S, Cells
+from vitalward.models.grid import CELL_NS, CELL_S
 from vitalward.signals.batches import Segments
 from vitalward.signals.catalogue import TICK_NS
+from vitalward.signals.cells import Cells
 
 TICK_CELLS = TICK_NS // CELL_NS
 HISTORY = 128  # cells kept of the strength, which is the window of the background

@@ -23,9 +23,10 @@ from vitalward.models.choice import (
     quantile,
     ramp,
 )
-from vitalward.models.grid import GRID_STATE, Cells, resample
+from vitalward.models.grid import CELL_NS
 from vitalward.models.peaks import BLIND_TICK, PEAK, PEAKS_STATE, Filters, find_peaks
 from vitalward.signals.batches import Segments
+from vitalward.signals.cells import GRID_STATE, Cells, resample
 from vitalward.signals.state import StateTable
 from vitalward.signals.times import MILLISECOND, SECOND
 
@@ -237,7 +238,7 @@ class Detector:
         if len(segments.slots):
             self.grow(int(segments.slots[-1]) + 1)
         rows: Any = self._state.rows
-        cells = resample(rows["grid"], segments)
+        cells = resample(rows["grid"], segments, CELL_NS)
         events = find_peaks(rows["peaks"], segments, cells, self._filters)
         pulsatile = len(self._filters.window) == 0
         ticks, tick_wholes, tick_reals, beats, beat_wholes, beat_reals = _follow(
