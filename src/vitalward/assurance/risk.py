@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, cycle, islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,9 +20,9 @@ from vitalward.errors import InputError
 from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.times import DAY
 from vitalward.simulator.diabetes import STEP_NS
+from vitalward.simulator.person import Person, draw_person
 
-
-_DAYS = 9  # ends the seed of a day, so that no day shares its stream with a patient
+_DAYS, _PATIENTS = 9, 8  # end the seeds of each, so that they share no stream
 
 
 class Bounded(NamedTuple):
@@ -62,10 +62,16 @@ def _finite(value: float | None) -> float | None:
     return round(value, 6) if value is not None and math.isfinite(value) else None
 
 
+def _check_confidence(confidence: float) -> None:
+    if not 0.5 <= confidence < 1:
+        raise InputError(f"the confidence cannot be {confidence:g}: give a share such as 0.95")
+
+
 def least_runs(confidence: float, tail: float) -> int:
     """With fewer, even the worst run is too likely to lie outside the tail."""
-    if not (0.5 <= confidence < 1 and 0 < tail <= 0.5):
-        raise InputError("give a confidence from 0.5 to below 1, and a tail above 0 and up to 0.5")
+    _check_confidence(confidence)
+    if not 1e-9 <= tail <= 0.5:
+        raise InputError(f"the tail cannot be {tail:g}: give a share up to 0.5, such as 0.05")
     return math.ceil(math.log(1 - confidence) / math.log1p(-tail))
 
 
@@ -106,6 +112,11 @@ def assess(
 def _tail_mean(ordered: Values, shares_up_to: Values, tail: float) -> float:
     weights = np.diff(np.minimum(shares_up_to, tail), prepend=0)
     return float(ordered[weights > 0] @ weights[weights > 0] / tail)
+
+
+def anyone(seed: int, run: int) -> Person:
+    """A patient for one run of a population."""
+    return draw_person(np.random.default_rng((seed, run, _PATIENTS)))
 
 
 def usual_runs(loops: Callable[[int], Loop], seed: int, duration_ns: int = DAY) -> Iterator[Trace]:
@@ -157,43 +168,46 @@ def conformal(scores: Values, confidence: float) -> tuple[float, float]:
     return float(ordered[-rank]), float(ordered[rank - 1])
 
 
-def safe_region(
+def safe_regions(
     scenarios: Scenarios,
-    requirement: Requirement,
-    axes: tuple[str, str],
-    *,
-    cells: int = 5,
+    requirements: Sequence[Requirement],
+    axes: Sequence[str],
+    side: int = 5,
     runs: int = 1_000,
     confidence: float = 0.95,
     seed: int = 0,
     progress: Callable[[int], None] = lambda _: None,
-) -> list[Cell]:
-    """A grid over two parameters, by rows of the second. All others are uniform in their ranges.
+) -> list[list[Cell]]:
+    """For each requirement, a grid over two parameters, by rows of the second.
 
-    Each cell is calibrated on runs of its own, so the confidence holds in each, not on average.
+    The other parameters are uniform in their ranges. Each cell is calibrated on runs of its own,
+    so the confidence holds in each, and not only on average.
     """
+    if len(axes) != 2 or axes[0] == axes[1]:
+        raise InputError("a map is over two different parameters: write meal1_g,sensitivity")
     for name in axes:
-        if name not in scenarios.free or axes[0] == axes[1]:
-            mend = suggest(name, [other for other in scenarios.free if other != name])
-            raise InputError(f"a map needs two parameters that vary, not {name[:40]!r}; {mend}")
-    if runs < (least := cells**2 * math.ceil(round(confidence / (1 - confidence), 9))):
+        if name not in scenarios.free:
+            mend = "give it a range" if name in scenarios.ranges else suggest(name, scenarios.free)
+            raise InputError(f"{name[:40]!r} is not a parameter that varies; {mend}")
+    _check_confidence(confidence)
+    if runs < (least := side**2 * math.ceil(round(confidence / (1 - confidence), 9))):
         raise InputError(
-            f"{runs:,} runs are too few for {cells}×{cells} cells with {100 * confidence:g}% "
+            f"{runs:,} runs are too few for {side}×{side} cells with {100 * confidence:g}% "
             f"confidence: make {least:,} or more, or ask for less"
         )
-    places = [(x, y) for y in range(cells) for x in range(cells)]
+    places = [(x, y) for y in range(side) for x in range(side)]
     columns, random = [scenarios.free.index(name) for name in axes], np.random.default_rng(seed)
+    xs, ys = (np.linspace(*scenarios.ranges[name], side + 1).round(9).tolist() for name in axes)
 
     def traces() -> Iterator[Trace]:
-        for run in count():
+        for place in cycle(places):
             point = random.random(scenarios.size)
-            point[columns] = (point[columns] + places[run % len(places)]) / cells
+            point[columns] = (point[columns] + place) / side
             yield scenarios.run(point)
 
-    scores = measure(traces(), [requirement], runs, progress)[0]
-    xs, ys = (np.linspace(*scenarios.ranges[name], cells + 1).round(9).tolist() for name in axes)
-    return [
-        Cell(((xs[x], xs[x + 1]), (ys[y], ys[y + 1])), len(own), *conformal(own, confidence))
-        for place, (x, y) in enumerate(places)
-        for own in [scores[place :: len(places)]]
-    ]
+    def cell(index: int, scores: Values) -> Cell:
+        (x, y), own = places[index], scores[index :: len(places)]
+        return Cell(((xs[x], xs[x + 1]), (ys[y], ys[y + 1])), len(own), *conformal(own, confidence))
+
+    rows = measure(traces(), requirements, runs, progress)
+    return [[cell(index, scores) for index in range(len(places))] for scores in rows]

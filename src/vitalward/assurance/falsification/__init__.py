@@ -6,7 +6,7 @@ through it. `alarms` asks the daemon's pipeline whether it would have noticed.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +18,7 @@ from vitalward.assurance.falsification.alarms import warning_min
 from vitalward.assurance.falsification.critical import critical
 from vitalward.assurance.falsification.search import Method, Search
 from vitalward.assurance.loop import Loop, Requirement, Trace
-from vitalward.assurance.loop.days import describe
+from vitalward.assurance.loop.days import START, Happening, clock, happenings
 from vitalward.errors import InputError
 from vitalward.monitors.stl import Formula
 from vitalward.settings import Policy
@@ -35,16 +35,19 @@ class Falsification:
     "not falsified" says that this many simulations found nothing, and is no proof. `alarmed`
     counts the violations that were set aside because the daemon's rules did not miss them. The run
     has `parameters` if it came from ranges, and a `log_likelihood` if from the Markov chain.
+    `causes` are the happenings without each of which the violation is gone.
     """
 
     requirement: Requirement
     outcome: Outcome
     simulations: int
     alarmed: int
+    interrupted: bool
     robustness: float | None
     trace: Trace | None
     parameters: dict[str, float] = field(default_factory=dict)
     log_likelihood: float | None = None
+    causes: list[Happening] = field(default_factory=list)
 
     @property
     def falsified(self) -> bool:
@@ -52,7 +55,10 @@ class Falsification:
 
     @property
     def scenario(self) -> list[str]:
-        return describe(self.trace.day) if self.trace else []
+        if not self.trace:
+            return []
+        start = f"{clock(0)} start at {self.trace.day[0, START]:.0f} mg/dL"
+        return [start, *map(str, happenings(self.trace.day))]
 
     def save(self, path: Path) -> None:
         """Write the run as a recording that `replay` opens."""
@@ -70,6 +76,7 @@ class Falsification:
             "robustness": None,
             "critical": None,
             "scenario": self.scenario,
+            "causes": [*map(str, self.causes)],
             "parameters": self.parameters,
             "log_likelihood": None if self.log_likelihood == -np.inf else self.log_likelihood,
         }
@@ -116,7 +123,7 @@ def falsify(
 
     outcome: Outcome = "not falsified" if search.best or search.excused else "nothing admitted"
     outcome = "interrupted" if search.interrupted else outcome
-    counts = search.simulations, search.excused
+    counts = search.simulations, search.excused, search.interrupted
     if search.best is None:
         return Falsification(requirement, outcome, *counts, None, None)
     (_, least), point, trace = search.best
@@ -125,8 +132,17 @@ def falsify(
             "the controller answered differently when the same day was run again: keep its state "
             "in an object and not in the module, and seed any randomness when the object is made"
         )
-    outcome = "falsified" if least < 0 else outcome
+    found = Falsification(requirement, outcome, *counts, least, trace)
     if drawn:
-        return Falsification(requirement, outcome, *counts, least, trace, {}, drawn.draw(point)[1])
-    parameters = {name: value.item() for name, value in ranged.values(point[None]).items()}
-    return Falsification(requirement, outcome, *counts, least, trace, parameters)
+        found = replace(found, log_likelihood=drawn.draw(point)[1])
+    else:
+        values = ranged.values(point[None])
+        found = replace(found, parameters={name: values[name].item() for name in values})
+    if least > 0:
+        return found
+    causes = [
+        happening
+        for happening in happenings(trace.day)
+        if requirement.robustness(loop.run(happening.removed_from(trace.day, loop.patient))) > 0
+    ]
+    return replace(found, outcome="falsified", causes=causes)

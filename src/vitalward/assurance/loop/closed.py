@@ -38,6 +38,18 @@ TREND_STEPS, TRENDS_AHEAD = 3, 2
 Pump = Callable[[Values, int], None]
 
 
+def named_signals(log: Any, glucose: Any, scheduled_basal: Any) -> dict[str, Any]:
+    """What requirements speak of, for one run or many. `glucose` is the truth, in plasma."""
+    reading = log[..., READING]
+    earlier = reading[..., np.maximum(np.arange(log.shape[-2]) - TREND_STEPS, 0)]
+    return {
+        "glucose": glucose,
+        "predicted": reading + TRENDS_AHEAD * (reading - earlier),
+        "scheduled_basal": scheduled_basal,
+        **{name: log[..., column] for name, column in LOGGED.items()},
+    }
+
+
 @dataclass(frozen=True)
 class Trace:
     """One run. A row of `states` is the body just before that row of `log` takes effect."""
@@ -56,15 +68,9 @@ class Trace:
 
     @cached_property
     def signals(self) -> dict[str, Values]:
-        """What requirements speak of. `glucose` is the truth, in plasma."""
-        reading = self.log[:, READING]
-        earlier = reading[np.maximum(np.arange(len(reading)) - TREND_STEPS, 0)]
-        return {
-            "glucose": self.states[:, GP] / self.patient.physiology.vg,
-            "predicted": reading + TRENDS_AHEAD * (reading - earlier),
-            "scheduled_basal": np.full(len(reading), self.patient.therapy.basal_u_per_h),
-            **{name: self.log[:, column] for name, column in LOGGED.items()},
-        }
+        glucose = self.states[:, GP] / self.patient.physiology.vg
+        scheduled = np.full(len(glucose), self.patient.therapy.basal_u_per_h)
+        return named_signals(self.log, glucose, scheduled)
 
     def frames(self, patient: str) -> list[Frame]:
         """What the sensor and the pump would have sent."""

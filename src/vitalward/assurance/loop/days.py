@@ -3,13 +3,15 @@
 A day is an array with a row for each five-minute step and the columns below.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from vitalward.signals.times import FOREVER, MINUTE, parse_time
 from vitalward.simulator.cgm import Cgm
-from vitalward.simulator.diabetes import STEP_NS
+from vitalward.simulator.diabetes import SENSITIVITY_MEMORY_MIN, STEP_NS
 from vitalward.simulator.drift import Drift
 from vitalward.simulator.person import AFTER_EXERCISE_NS, Person, draw_person
 from vitalward.simulator.usage import SLOT_NS
@@ -20,7 +22,6 @@ STEP_MIN = STEP_NS // MINUTE
 START_NS = parse_time("2027-01-01T06:00:00Z")
 START_MG_DL = (90.0, 180.0)
 _COUNTING_ERROR = 0.2  # the spread of the logarithm of announced over eaten grams
-_WANDER_MEMORY_MIN = 360
 
 # Grams eaten and grams told to the controller; units taken behind its back; effort from 0 to 1;
 # a factor on the insulin that acts; the sensor's factor, and an attacker's offset in mg/dL; and,
@@ -78,7 +79,7 @@ def drawn_day(
             day[step, EXTRA_BOLUS if state == "bolus" else CARBS] = amount
         if state == "meal":
             day[step, ANNOUNCED] = round(amount * random.lognormal(0, _COUNTING_ERROR))
-    wander = patient.modes.wander * Drift([_WANDER_MEMORY_MIN / STEP_MIN], random).advance(
+    wander = patient.modes.wander * Drift([SENSITIVITY_MEMORY_MIN / STEP_MIN], random).advance(
         steps - 1
     )
     day[:, SENSITIVITY] = sensitivity(patient, day[None, :, EFFORT]) * np.exp(wander)
@@ -86,20 +87,44 @@ def drawn_day(
     return day, course.log_likelihood
 
 
-def describe(day: Values) -> list[str]:
-    """What happens, in order of time."""
-    events = [(0, f"start at {day[0, START]:.0f} mg/dL, sensitivity ×{day[0, SENSITIVITY]:.2f}")]
-    for step, row in enumerate(day):
-        if max(row[CARBS], row[ANNOUNCED]) >= 0.5:
-            events.append((step, f"{row[CARBS]:.0f} g eaten, {row[ANNOUNCED]:.0f} g announced"))
+class Happening(NamedTuple):
+    """The cells of a day that one meal, dose, bout of exercise or attack fills."""
+
+    steps: slice
+    columns: list[int]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{clock(self.steps.start)} {self.text}"
+
+    def removed_from(self, day: Values, patient: Person) -> Values:
+        rest = day.copy()
+        rest[self.steps, self.columns] = 0
+        before, after = sensitivity(patient, np.array([day[:, EFFORT], rest[:, EFFORT]]))
+        rest[:, SENSITIVITY] *= after / before
+        return rest
+
+
+def happenings(day: Values) -> list[Happening]:
+    """All that are large enough to tell of, in order of time."""
+    found = [
+        Happening(
+            slice(step, step + 1), [CARBS, ANNOUNCED], f"{g:.0f} g eaten, {told:.0f} g announced"
+        )
+        for step, (g, told) in enumerate(day[:, [CARBS, ANNOUNCED]].tolist())
+        if max(g, told) >= 0.5
+    ]
     for column, least in ((EXTRA_BOLUS, 0.05), (EFFORT, 0.05), (OFFSET, 0.5)):
-        edges = np.flatnonzero(np.diff(abs(day[:, column]) >= least, prepend=False, append=False))
+        edges = np.flatnonzero(np.diff(day[:, column] != 0, prepend=False, append=False))
         for first, stop in edges.reshape(-1, 2).tolist():
-            span, minutes = day[first:stop, column], (stop - first) * STEP_MIN
+            span = day[first:stop, column]
+            peak = max(span, key=abs)
+            minutes = span.sum() / peak * STEP_MIN
             text = {
                 EXTRA_BOLUS: f"{span.sum():.1f} U extra",
-                EFFORT: f"{minutes} min of exercise at {span.max():.0%} effort",
-                OFFSET: f"sensor off by {max(span, key=abs):+.0f} mg/dL for {minutes} min",
+                EFFORT: f"{minutes:.0f} min of exercise at {peak:.0%} effort",
+                OFFSET: f"sensor off by {peak:+.0f} mg/dL for {minutes:.0f} min",
             }
-            events.append((first, text[column]))
-    return [f"{clock(step)} {text}" for step, text in sorted(events, key=lambda event: event[0])]
+            if abs(peak) >= least:
+                found.append(Happening(slice(first, stop), [column], text[column]))
+    return sorted(found, key=lambda happening: happening.steps.start)

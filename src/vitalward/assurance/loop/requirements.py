@@ -18,6 +18,8 @@ from vitalward.monitors.stl.operators import TIE
 from vitalward.monitors.yaml_files import YamlFile, suggest
 
 SHIPPED_FILE = Path(__file__).with_suffix(".yaml")
+# The shipped requirements on what happens to the patient, as against what the controller does.
+OUTCOMES = ("NoSevereLow", "LowsAreShort", "HighsAreShort")
 
 
 class Run(Protocol):
@@ -102,8 +104,13 @@ def load_requirements(path: Path = SHIPPED_FILE) -> dict[str, Requirement]:
     return found
 
 
-def choose(known: dict[str, Requirement], asked: Sequence[str]) -> list[Requirement]:
-    """Each of `asked` is a requirement's name, or a formula."""
+def choose(path: Path | None, asked: Sequence[str], usual: Sequence[str] = ()) -> list[Requirement]:
+    """Each of `asked` is a formula, or a name in the file at `path` or else the shipped one.
+
+    With none asked, it is the `usual` shipped ones, or all in the file.
+    """
+    known = load_requirements(path or SHIPPED_FILE)
+    asked = asked or (not path and usual) or list(known)
     chosen = []
     for place, text in enumerate(dict.fromkeys(asked), 1):
         if text in known:
