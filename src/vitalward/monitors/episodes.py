@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -12,13 +13,14 @@ from msgspec.structs import replace
 from vitalward.kernel import kernel
 from vitalward.monitors.alerts import Alert, alert_id
 from vitalward.monitors.alignment import Aligner, Rows
+from vitalward.monitors.foresight import Outlook
 from vitalward.monitors.rules import Rule
-from vitalward.monitors.sources import measured_behind
+from vitalward.monitors.sources import FORECAST_SIGNALS
 from vitalward.monitors.stl import Decisions, Formula, Monitor
 from vitalward.monitors.stl.syntax import MAX_WINDOW_NS
 from vitalward.monitors.witnesses import SILENCE_NS, Witness
 from vitalward.signals.batches import Series
-from vitalward.signals.catalogue import Catalogue
+from vitalward.signals.catalogue import Catalogue, Signal
 from vitalward.signals.state import Stateful, StateTable
 from vitalward.signals.times import FOREVER, NEVER, SECOND, format_time
 
@@ -34,25 +36,35 @@ _EPISODE = np.dtype(
 _RESOLVED = -1
 _NONE = np.empty(0, np.int64)
 
+# From a shape's name, a slot and a time in the batch, to the evidence on the match.
+Describe = Callable[[str, int, int], dict[str, Any] | None]
 
-class Episodes:
-    """`open` holds each slot's open alert.
 
-    It reads `patients`, and writes to `changed` (alerts by id) and `failures`: all are the watch's.
+@dataclass
+class Surroundings:
+    """What a watch shares with its rules, which write to `changed` (alerts by id) and `failures`.
+
+    `outlook` is the batch's forecasts.
     """
 
-    def __init__(
-        self,
-        rule: Rule,
-        catalogue: Catalogue,
-        patients: list[str],
-        changed: dict[str, Alert],
-        failures: Counter[str],
-    ) -> None:
-        self.rule = rule
+    catalogue: Catalogue
+    describe: Describe | None
+    patients: list[str] = field(default_factory=list)
+    changed: dict[str, Alert] = field(default_factory=dict)
+    failures: Counter[str] = field(default_factory=Counter)
+    outlook: Outlook | None = None
+
+
+class Episodes:
+    """`open` holds each slot's open alert. `more_signals` are read beside the catalogue's."""
+
+    def __init__(self, rule: Rule, around: Surroundings, **more_signals: Signal) -> None:
+        self.rule, self._around = rule, around
         self.open: dict[int, Alert] = {}
-        self._failures = failures
-        self._catalogue, self._patients, self._changed = catalogue, patients, changed
+        self._failures, self._changed = around.failures, around.changed
+        self._patients = around.patients
+        shapes = {name: shape.output for name, shape in rule.shapes.items()}
+        self._catalogue = catalogue = {**around.catalogue, **shapes, **more_signals}
         self._overrides: dict[int, dict[str, float]] = {}
         self._lowered: set[int] = set()
         self._table = StateTable(_EPISODE, 1, onset_ns=NEVER, reached_ns=NEVER, heard_ns=NEVER)
@@ -60,7 +72,6 @@ class Episodes:
         self._clear = self._monitor(rule.clear) if rule.clear else None
         self._judges = [monitor for monitor in (self._require, self._clear) if monitor]
         self._monitors = list(self._judges)
-        self._measured = measured_behind(self._require.signals, catalogue)
         self._hold_ns = min(map(self._signal_hold_ns, self._require.signals))
         signals = sorted({name for monitor in self._judges for name in monitor.signals})
         self.aligner = Aligner(signals, catalogue)
@@ -98,7 +109,9 @@ class Episodes:
             part.grow(slots)
 
     def save(self, slot: int) -> dict[str, bytes]:
-        """A monitor of a signal that the patient lacks has nothing to save."""
+        """A rule or a monitor of a signal that the patient lacks has nothing to save."""
+        if not self.rule.applies_to(self._patients[slot]):
+            return {}
         return {
             name: part.save(slot)
             for name, part in self._parts.items()
@@ -157,6 +170,11 @@ class Episodes:
 
     def _take(self, rows: Rows, now_ns: int) -> None:
         """If a batch fails, judge each patient alone, so that one cannot cost the rest theirs."""
+        if (chosen := self.rule.patients) is not None:
+            kept = [i for i, s in enumerate(rows.slots.tolist()) if self._patients[s] in chosen]
+            if not kept:
+                return
+            rows = Rows(rows.slots[kept], rows.times_ns[kept], rows.values[:, kept])
         try:
             self._judge(rows, now_ns)
         except Exception:
@@ -206,9 +224,8 @@ class Episodes:
         self._changed[alert.id] = alert.resolved_at(time_ns)
 
     def _raise(self, slot: int, decided: Decisions, index: int, now_ns: int) -> None:
-        rule, parts = self.rule, decided.explain(index)
-        parameters = self._parameters(slot)
-        values = {part.formula.name: part.robustness for part in parts if part.formula.name}
+        rule, parameters = self.rule, self._parameters(slot)
+        values, found = self._findings(slot, decided, index)
         time_ns, raised_ns = int(decided.times[index]), int(decided.known[index])
         onset_ns = int(decided.onset[index])
         if rule.lasted and 0 <= values[rule.lasted] * SECOND <= MAX_WINDOW_NS:
@@ -221,13 +238,10 @@ class Episodes:
             "formula": str(rule.require),
             "time": format_time(time_ns),
             "parameters": parameters,
-            "values": {name: _finite(values[name]) for name in self._require.signals},
+            "values": {name: finite(values[name]) for name in rule.required},
             "units": dict(rule.units),
-            "parts": [
-                {"formula": str(formula), "robustness": _finite(robustness), "verdict": verdict}
-                for formula, robustness, verdict in parts
-                if not formula.numeric
-            ],
+            **found,
+            **self._background(slot, raised_ns),
         }
         if self._witnesses:
             evidence |= {"medium_if": list(map(str, rule.medium_if)), "lowered": True}
@@ -237,7 +251,7 @@ class Episodes:
             rule=rule.name,
             kind=rule.kind,
             priority="medium" if self._witnesses else rule.priority,
-            signals=self._measured,
+            signals=rule.behind,
             onset_ns=onset_ns,
             raised_ns=raised_ns,
             resolved_ns=None,
@@ -251,6 +265,30 @@ class Episodes:
                 witness.call(slot, raised_ns)
             if not self._vouched(slot, raised_ns, False, now_ns):
                 self._escalate(slot)
+
+    def _findings(
+        self, slot: int, decided: Decisions, index: int
+    ) -> tuple[dict[str, float], dict[str, Any]]:
+        """The values that a decision was made on, and what the evidence says of it."""
+        parts = decided.explain(index)
+        conditions = [
+            {"formula": str(formula), "robustness": finite(robustness), "verdict": verdict}
+            for formula, robustness, verdict in parts
+            if not formula.numeric
+        ]
+        values = {part.formula.name: part.robustness for part in parts if part.formula.name}
+        return values, {"parts": conditions}
+
+    def _background(self, slot: int, raised_ns: int) -> dict[str, Any]:
+        """The forecast and the shapes' matches that an alert rests on."""
+        rule, outlook, found = self.rule, self._around.outlook, dict[str, Any]()
+        if outlook and (rule.ahead_ns or not FORECAST_SIGNALS.isdisjoint(rule.required)):
+            row = outlook.row_at(slot, raised_ns)
+            found["forecast"] = None if row is None else outlook.as_json(row)
+        if describe := self._around.describe:
+            matches = ((s, describe(s, slot, raised_ns)) for s in rule.required if s in rule.shapes)
+            found["shapes"] = {name: match for name, match in matches if match}
+        return {name: value for name, value in found.items() if value}
 
     def _vouched(self, slots: Any, reached_ns: Any, stopped: Any, now_ns: int) -> Any:
         vouched = np.zeros(np.shape(slots), bool)
@@ -277,7 +315,7 @@ def _judge(monitor: Monitor, aligner: Aligner, rows: Rows) -> Any:
     return monitor.update(rows.times_ns, rows.slots, None, **columns)
 
 
-def _finite(value: float) -> float | None:
+def finite(value: float) -> float | None:
     return value + 0.0 if math.isfinite(value) else None
 
 

@@ -10,8 +10,11 @@ import numpy as np
 
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Alert, Priority
+from vitalward.monitors.foresight import STEP_NS, STEPS, Outlook
+from vitalward.monitors.parameters import Parameter
 from vitalward.monitors.rule_files import load_rules
 from vitalward.monitors.rules import RuleSet
+from vitalward.monitors.shapes import ShapeMatcher
 from vitalward.monitors.watch import Watch
 from vitalward.monitors.yaml_files import Place, YamlFile, suggest
 from vitalward.signals.batches import Series
@@ -53,6 +56,8 @@ class _Test(msgspec.Struct):
     every: str | None = None
     parameters: dict[str, str] = {}
     only: list[str] = []
+    forecast: str | _Samples | None = None
+    forecast_within: str = "0 mg/dL"
 
 
 class _TestFile(msgspec.Struct):
@@ -92,11 +97,21 @@ def _play(
 ) -> list[Alert]:
     series: dict[str, Series] = {}
     parameters: dict[str, float] = {}
+    known, outlook = [*catalogue, *rule_set.shapes], None
     for name, given in test.series.items():
         with file.at(*place, "series", name):
-            if name not in catalogue:
-                raise InputError(f"unknown signal {name!r}; {suggest(name, catalogue)}")
-            series[name] = _series(_Samples(given) if isinstance(given, str) else given, test.every)
+            if name not in known:
+                raise InputError(f"unknown signal {name!r}; {suggest(name, known)}")
+            series[name] = _series(given, test.every)
+    for name, shape in rule_set.shapes.items():
+        if name not in series and shape.signal in series and shape.source.form != "waveform":
+            series[name] = ShapeMatcher(shape).update(series[shape.signal])
+    if test.forecast is not None:
+        within = 0.0
+        with file.at(*place, "forecast_within"):
+            within = abs(Parameter(0, "mg/dL").convert(test.forecast_within))
+        with file.at(*place, "forecast"):
+            outlook = _outlook(series, _series(test.forecast, test.every), within)
     for name, amount in test.parameters.items():
         with file.at(*place, "parameters", name):
             parameters |= rule_set.resolve_parameters({name: amount})
@@ -104,14 +119,26 @@ def _play(
     watch.grow(1)
     watch.assign(0, "test", parameters)
     end_ns = max((int(one.times_ns.max(initial=0)) for one in series.values()), default=0)
-    alerts = {alert.id: alert for alert in watch.update(series, end_ns) + watch.finish()}
+    alerts = {alert.id: alert for alert in watch.update(series, end_ns, outlook) + watch.finish()}
     for name in watch.failures:
         file.error(place, f"{name} failed on these series; simplify the rule")
     judged = [alert for alert in alerts.values() if not test.only or alert.rule in test.only]
     return sorted(judged, key=lambda alert: alert.raised_ns)
 
 
-def _series(samples: _Samples, every: str | None) -> Series:
+def _outlook(series: dict[str, Series], course: Series, within: float) -> Outlook:
+    """At each reading, the forecast is what `course` goes on to do. Its last value lasts."""
+    if "glucose" not in series or not len(course.values):
+        raise InputError("a forecast is made at each glucose reading; give both a series")
+    slots, times_ns, _ = series["glucose"]
+    ahead_ns = times_ns[:, None] + STEP_NS * np.arange(1, STEPS + 1)
+    predicted = np.interp(ahead_ns, course.times_ns, course.values)
+    untrusted = np.zeros(len(slots), bool)
+    return Outlook(slots, times_ns, predicted, predicted - within, predicted + within, untrusted)
+
+
+def _series(given: str | _Samples, every: str | None) -> Series:
+    samples = _Samples(given) if isinstance(given, str) else given
     step_ns = parse_duration(samples.every or every or "0")
     if not step_ns:
         raise InputError("the time between samples is not given; add `every: 5min` or the like")

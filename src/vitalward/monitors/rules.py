@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Kind, Priority
 from vitalward.monitors.parameters import Parameter
+from vitalward.monitors.shapes import Shape
 from vitalward.monitors.stl import Formula
 from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.times import SECOND, format_duration
@@ -21,6 +22,8 @@ class Rule:
     """docs/rules.md describes the fields that a rule file sets.
 
     `signals` are all that its formulas read, and `measured` the devices' signals behind them.
+    `required` and `behind` are the same for `require` alone. `ahead_ns` is 0 unless it is judged
+    on the forecast. `patients` is None unless its pack is switched on for only some.
     `parameters` has the default of each that it names, and `units` the unit of every name.
     `lookback_ns` is FOREVER if a past operator has no window.
     """
@@ -39,6 +42,15 @@ class Rule:
     measured: tuple[str, ...]
     lookback_ns: int
     lookahead_ns: int
+    required: tuple[str, ...]
+    behind: tuple[str, ...]
+    shapes: Mapping[str, Shape]
+    ahead_ns: int
+    confidence: float
+    patients: frozenset[str] | None
+
+    def applies_to(self, patient: str) -> bool:
+        return self.patients is None or patient in self.patients
 
     def summarise(self, values: Mapping[str, float]) -> str:
         """The summary, with each `{name}` replaced by its value and unit."""
@@ -69,6 +81,11 @@ class RuleSet:
     def signals(self) -> frozenset[str]:
         """Every signal that some rule reads."""
         return frozenset().union(*(rule.signals for rule in self.rules.values()))
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        """Every shape that some rule reads."""
+        return {name: shape for rule in self.rules.values() for name, shape in rule.shapes.items()}
 
     def resolve_parameters(self, overrides: Mapping[str, str | float]) -> dict[str, float]:
         """A patient's overrides, such as `{"low": "4.0 mmol/L"}`, in the signals' own units."""

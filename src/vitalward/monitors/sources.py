@@ -13,10 +13,14 @@ RHYTHM_SIGNALS = {
     "ppg": ("pulse_rate", "pulse_gap", "ppg_quality"),
     "abp": ("abp_rate", "abp_gap", "abp_quality"),
 }
+FORECAST_SIGNALS = frozenset(
+    ("glucose_forecast", "glucose_low_risk", "forecast_assurance", "forecast_untrusted")
+)
+PUMP_SIGNALS = "net_iob", "net_iob_rate", "insulin_delivery"
 # Each is derived in the same batch as the samples of its source, and so never waits for them.
 _SOURCES = {
     **{name: source for source, names in RHYTHM_SIGNALS.items() for name in names},
-    **dict.fromkeys(("glucose_rate", "iob"), "glucose"),
+    **dict.fromkeys(("glucose_rate", "iob", *PUMP_SIGNALS, *FORECAST_SIGNALS), "glucose"),
 }
 
 
@@ -35,4 +39,6 @@ def measured_behind(signals: Iterable[str], catalogue: Catalogue) -> tuple[str, 
         behind.add(stem if stem in catalogue else signal)
         if signal == "iob":
             behind.add("bolus")
+        elif signal in PUMP_SIGNALS:
+            behind.update(("basal", "bolus"))
     return tuple(sorted(behind))

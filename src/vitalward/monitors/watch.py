@@ -1,13 +1,14 @@
 """Every rule over every patient: series in, alerts out. No I/O and no clock."""
 
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from vitalward.monitors.alerts import Alert
-from vitalward.monitors.episodes import Episodes
+from vitalward.monitors.episodes import Describe, Episodes, Surroundings
+from vitalward.monitors.foresight import Outlook
+from vitalward.monitors.predictions import Predictions
 from vitalward.monitors.rules import Rule, RuleSet
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import Catalogue
@@ -31,20 +32,22 @@ class Watch:
     its latest state. `failures` counts, by rule, the batches in which a rule raised an exception.
     """
 
-    def __init__(self, rule_set: RuleSet, catalogue: Catalogue) -> None:
+    def __init__(
+        self, rule_set: RuleSet, catalogue: Catalogue, describe: Describe | None = None
+    ) -> None:
         self.rule_set = rule_set
-        self.failures: Counter[str] = Counter()
-        self._catalogue = catalogue
-        self._patients: list[str] = []
+        self._around = around = Surroundings(catalogue, describe)
+        self.failures, self._changed = around.failures, around.changed
+        self._patients = around.patients
         self._overrides: dict[int, Mapping[str, float]] = {}
-        self._changed: dict[str, Alert] = {}
         # Open alerts that were loaded for rules that are gone. The next update ends them.
         self._orphans: dict[int, list[Alert]] = {}
         self._now_ns = NEVER
         self._rules = {name: self._start(rule) for name, rule in rule_set.rules.items()}
 
     def _start(self, rule: Rule) -> Episodes:
-        episodes = Episodes(rule, self._catalogue, self._patients, self._changed, self.failures)
+        around = self._around
+        episodes = Predictions(rule, around) if rule.ahead_ns else Episodes(rule, around)
         episodes.grow(len(self._patients))
         for slot, parameters in self._overrides.items():
             episodes.override(slot, parameters)
@@ -70,7 +73,7 @@ class Watch:
         return alerts + self._orphans.get(slot, [])
 
     def save(self, slot: int) -> bytes:
-        parts = {name: episodes.save(slot) for name, episodes in self._rules.items()}
+        parts = {name: own for name, one in self._rules.items() if (own := one.save(slot))}
         body = msgspec.msgpack.encode(_Saved(parts, self.open_alerts(slot)))
         return _seal(body) + body
 
@@ -80,7 +83,8 @@ class Watch:
         state = _decode(saved[4:]) if fits else _Saved({}, [])
         alerts = {alert.rule: alert for alert in state.open}
         for name, episodes in self._rules.items():
-            episodes.load(slot, state.parts.get(name, {}), alerts.pop(name, None))
+            stands = name in alerts and episodes.rule.applies_to(alerts[name].patient)
+            episodes.load(slot, state.parts.get(name, {}), alerts.pop(name) if stands else None)
         self._orphans[slot] = list(alerts.values())
         return fits
 
@@ -99,9 +103,14 @@ class Watch:
                 episodes.load(slot, episodes.save(slot), None)
         return ended
 
-    def update(self, series: Mapping[str, Series], now_ns: int) -> list[Alert]:
-        """Judge new samples. Call it without any too, as time passes: rows may be waiting."""
-        self._now_ns = now_ns
+    def update(
+        self, series: Mapping[str, Series], now_ns: int, outlook: Outlook | None = None
+    ) -> list[Alert]:
+        """Judge new samples. Call it without any too, as time passes: rows may be waiting.
+
+        `outlook` has a row for each sample of `glucose`.
+        """
+        self._now_ns, self._around.outlook = now_ns, outlook
         for name, episodes in self._rules.items():
             try:
                 episodes.update(series, now_ns)
@@ -125,11 +134,13 @@ class Watch:
             old = self._rules.get(name)
             rules[name] = new = old if old and old.rule == rule else self._start(rule)
             if old and new is not old:
-                for slot in range(len(self._patients)):
-                    new.load(slot, old.save(slot), old.open.get(slot))
-        for name in self._rules.keys() - rules.keys():
-            for slot, alert in self._rules[name].open.items():
-                self._orphans.setdefault(slot, []).append(alert)
+                for slot, patient in enumerate(self._patients):
+                    alert = old.open.get(slot) if rule.applies_to(patient) else None
+                    new.load(slot, old.save(slot), alert)
+        for name, old in self._rules.items():
+            for slot, alert in old.open.items():
+                if name not in rules or slot not in rules[name].open:
+                    self._orphans.setdefault(slot, []).append(alert)
         self.rule_set, self._rules = rule_set, rules
         return self._report(now_ns)
 

@@ -8,10 +8,13 @@ import msgspec
 import numpy as np
 
 from vitalward.models.glucose import GlucoseTrends
+from vitalward.models.insulin import InsulinBalance
 from vitalward.models.verdicts import Ruling
 from vitalward.monitors.alerts import Alert
 from vitalward.monitors.watch import Watch
+from vitalward.pipeline.failures import Failures
 from vitalward.pipeline.lanes import Batch, Lane, Source, sample_by_sample
+from vitalward.pipeline.shaping import Shaping
 from vitalward.pipeline.vetting import Vetters
 from vitalward.pipeline.watchdog import Watchdog
 from vitalward.settings import Policy
@@ -22,6 +25,9 @@ from vitalward.signals.state import Stateful, StateTable
 from vitalward.signals.times import NEVER
 
 _decode_state = msgspec.msgpack.Decoder(dict[str, bytes]).decode
+
+# The measured signals that each of these stages reads.
+_DERIVED_FROM = {"glucose_trends": {"glucose", "bolus"}, "insulin": {"basal", "carbs"}}
 
 
 class Outcome(NamedTuple):
@@ -50,9 +56,11 @@ class Pipeline:
         self.patients: list[str] = []
         self.slots: dict[str, int] = {}
         self.awake_ns = NEVER
-        self.watch = Watch(policy.rule_set, policy.catalogue)
-        self.trends = GlucoseTrends()
-        self.vetters = Vetters(policy)
+        self._failures = Failures()
+        self._shaping = Shaping(self._failures)
+        self.watch = Watch(policy.rule_set, policy.catalogue, self._shaping.describe)
+        self.trends, self._insulin = GlucoseTrends(), InsulinBalance()
+        self.vetters = Vetters(policy, self._failures)
         self._source: Source = source
         self._lanes: dict[str, Lane] = {}
         self._quiet = StateTable(np.dtype([("until_ns", "i8")]), 1, until_ns=NEVER)
@@ -60,9 +68,20 @@ class Pipeline:
             "quiet": self._quiet,
             "rules": self.watch,
             "glucose_trends": self.trends,
+            "insulin": self._insulin,
             **self.vetters.models,
         }
-        self._read_by_rules = policy.rule_set.signals
+        self._follow(policy)
+
+    def _follow(self, policy: Policy) -> None:
+        """Set up the stages that depend on a policy. Unchanged ones keep their state."""
+        self.policy, self._read_by_rules = policy, policy.rule_set.signals
+        for name in self._shaping.stages:
+            del self._stages[name]
+        self._shaping.follow(policy.rule_set.shapes)
+        self._stages |= self._shaping.stages
+        for stage in self._stages.values():
+            stage.grow(len(self.patients))
 
     def slot(self, patient: str) -> int:
         """A patient's slot, which is made on first use."""
@@ -107,13 +126,17 @@ class Pipeline:
 
         series = batch.readings | batch.derived
         if batch.readings:
-            series |= self.trends.update(batch.readings)
+            with self._failures.surviving("the glucose trend"):
+                series |= self.trends.update(batch.readings)
+            with self._failures.surviving("the insulin model"):
+                series |= self._insulin.update(series)
         vetting = self.vetters.update(batch, now_ns)
         series |= vetting.scores
         for signal in batch.waveforms.keys() & self._read_by_rules:
             series[signal] = sample_by_sample(batch.waveforms[signal])
-        in_range = {s: _in_range(series[s]) for s in series.keys() & _MAY_BE_OUT_OF_RANGE}
-        alerts = batch.alerts + self.watch.update(series | in_range, now_ns)
+        seen = as_rules_see(series)
+        series |= (matches := self._shaping.update(batch, seen))
+        alerts = batch.alerts + self.watch.update(seen | matches, now_ns)
         return Outcome(alerts, vetting.rulings, series, batch.late, self.watch.take_late())
 
     def finish(self, now_ns: int) -> Outcome:
@@ -124,7 +147,7 @@ class Pipeline:
 
     def apply(self, policy: Policy, now_ns: int) -> list[Alert]:
         """Change the rules and patients' parameters. The alerts of removed rules end."""
-        self.policy, self._read_by_rules = policy, policy.rule_set.signals
+        self._follow(policy)
         alerts = self.watch.reload(policy.rule_set, now_ns)
         for patient, slot in self.slots.items():
             self.watch.assign(slot, patient, policy.parameters.get(patient, {}))
@@ -150,9 +173,9 @@ class Pipeline:
     def take_failures(self) -> list[str]:
         """The rules and models that have raised an exception since this was last called."""
         failed = [f"rule {name}" for name in self.watch.failures]
-        failed += [f"the {name} model" for name in self.vetters.failed]
+        failed += sorted(self._failures.failed)
         self.watch.failures.clear()
-        self.vetters.failed.clear()
+        self._failures.failed.clear()
         return failed
 
     def reuse_for(self, patient: str, profiles: Mapping[str, bytes]) -> None:
@@ -169,7 +192,15 @@ class Pipeline:
         slot, theirs = self.slot(patient), other.slots[patient]
         self.watch.adopt(slot, other.watch, theirs, rules)
         if readings:
-            self.trends.load(slot, other.trends.save(theirs))
+            catalogue = self.policy.catalogue
+            slow = [name for name, signal in catalogue.items() if signal.form != "waveform"]
+            for name in self._derived_from(slow):
+                self._stages[name].load(slot, other._stages[name].save(theirs))
+
+    def _derived_from(self, signals: Collection[str]) -> list[str]:
+        """The stages that derive signals, and have something to remember of these."""
+        names = [name for name, own in _DERIVED_FROM.items() if not own.isdisjoint(signals)]
+        return names + self._shaping.used_by(signals, self.policy.catalogue)
 
     def newest_ns(self, patient: str) -> dict[str, int]:
         """Where each of a patient's signals ends."""
@@ -179,7 +210,7 @@ class Pipeline:
     def save(self, patient: str) -> bytes:
         """All that is remembered of a patient, apart from stages that never saw their data."""
         slot, signals = self.slots[patient], self.newest_ns(patient)
-        names = ["quiet", "rules", "glucose_trends", *self.vetters.used_by(signals)]
+        names = ["quiet", "rules", *self._derived_from(signals), *self.vetters.used_by(signals)]
         names += [name for signal in signals for name in self._lanes[signal].stages]
         return msgspec.msgpack.encode({name: self._stages[name].save(slot) for name in names})
 
@@ -204,6 +235,11 @@ class Pipeline:
 
 
 _MAY_BE_OUT_OF_RANGE = {"glucose", "glucose_reference"}
+
+
+def as_rules_see(series: Mapping[str, Series]) -> dict[str, Series]:
+    """An outcome's series, with "Low" and "High" as numbers."""
+    return {**series, **{s: _in_range(series[s]) for s in series.keys() & _MAY_BE_OUT_OF_RANGE}}
 
 
 def _in_range(glucose: Series) -> Series:

@@ -1,40 +1,35 @@
-"""The consistency models, run so that a failure in one never costs a physiological alarm."""
+"""The consistency models, which rule on whether each signal is genuine."""
 
-import logging
 from collections.abc import Callable, Collection
 
 from vitalward.models.cardiac import CardiacVetting
 from vitalward.models.glucose import GlucoseVetting
 from vitalward.models.verdicts import Ruling, Vetting
-from vitalward.monitors.sources import RHYTHM_SIGNALS
+from vitalward.monitors.sources import source_of
+from vitalward.pipeline.failures import Failures
 from vitalward.pipeline.lanes import Batch
 from vitalward.settings import Policy
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.times import NEVER
 
-log = logging.getLogger(__name__)
-
 # The signals that each model rules on.
 VETTED = {"heart": ("ecg", "ecg_2", "ppg", "abp"), "glucose": ("glucose",)}
 # The derived signals that the models give.
-SCORES = frozenset(DERIVED).difference(*RHYTHM_SIGNALS.values(), ("glucose_rate", "iob"))
+SCORES = frozenset(name for name in DERIVED if source_of(name) == name)
 
 _READ_BY_HEART = (*VETTED["heart"], "motion")
 
 
 class Vetters:
-    """`failed` names each model that has raised an exception, until the caller clears it."""
-
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, failures: Failures) -> None:
         self._heart = CardiacVetting(policy.heart_enrolment_ns)
         self._glucose = GlucoseVetting(policy.glucose_enrolment_ns)
         self.models: dict[str, CardiacVetting | GlucoseVetting] = {
             "heart": self._heart,
             "glucose": self._glucose,
         }
-        self.failed: set[str] = set()
-        self._logged: set[str] = set()
+        self._failures = failures
 
     def update(self, batch: Batch, now_ns: int) -> Vetting:
         waveforms = {s: batch.waveforms[s] for s in _READ_BY_HEART if s in batch.waveforms}
@@ -52,14 +47,8 @@ class Vetters:
         scores: dict[str, Series] = {}
         rulings: list[Ruling] = []
         for model, vet in work.items():
-            try:
+            with self._failures.surviving(f"the {model} model"):
                 vetting = vet()
-            except Exception:
-                if model not in self._logged:
-                    log.exception("the %s model failed", model)
-                self.failed.add(model)
-                self._logged.add(model)
-            else:
                 scores |= vetting.scores
                 rulings += vetting.rulings
         return Vetting(scores, rulings)
