@@ -143,6 +143,7 @@ class _Run:
     ) -> None:
         self.patient, self.pipeline, self._journal = patient, pipeline, journal
         live, policy = journal.pipeline, pipeline.policy
+        # The forecaster gets no profile, since it would learn twice from the days it recalls.
         pipeline.reuse_for(patient, live.vetters.profiles(live.slot(patient)))
 
         def pace(signal: str) -> _Pace:
@@ -201,7 +202,7 @@ class _Run:
         bounds_ns = end_ns - _RECALL_SLICE_NS, end_ns
         frames = [
             frame
-            for signal in ("glucose", "bolus", "carbs")
+            for signal in ("glucose", "bolus", "carbs", "basal")
             for frame in samples.read(connection, self.patient, signal, *bounds_ns, tail)
         ]
         if frames:

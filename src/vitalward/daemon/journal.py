@@ -35,9 +35,8 @@ _FRAME_COST = 100
 # How much a batch moves out of the log besides twice what it adds, counted likewise.
 _SPARE_COST = 100_000
 
-# These derived signals are stored too, for charts of hours and days.
-TRENDS = ("heart_rate", "pulse_rate")
-TREND_STEP_NS = 10 * SECOND
+# These derived signals are stored too, for charts of hours and days: at multiples of these times.
+TRENDS = {"heart_rate": 10 * SECOND, "pulse_rate": 10 * SECOND, "iob": 1}
 
 
 @dataclass(slots=True)
@@ -146,9 +145,9 @@ class Journal:
     def keep_trends(
         self, patients: Sequence[str], series: Mapping[str, Series], clock_s: float
     ) -> None:
-        for name in series.keys() & TRENDS:
+        for name in series.keys() & TRENDS.keys():
             slots, times_ns, values = series[name]
-            for i in np.flatnonzero((times_ns % TREND_STEP_NS == 0) & ~np.isnan(values)):
+            for i in np.flatnonzero((times_ns % TRENDS[name] == 0) & ~np.isnan(values)):
                 patient = patients[slots[i]]
                 trend = Readings(patient, name, times_ns[[i]], np.round(values[[i]], 1))
                 self._tail(patient, clock_s).frames.append(trend)
@@ -193,8 +192,8 @@ class Journal:
         for due_s, patient in due:
             if budget < 0 and due_s != -np.inf:
                 break
-            tail, slot = self._tails[patient], pipeline.slot(patient)
-            state, profiles = pipeline.save(patient), pipeline.vetters.profiles(slot)
+            tail, profiles = self._tails[patient], pipeline.profiles(patient)
+            state = pipeline.save(patient)
             writes.checkpoints.append(log.Checkpoint(patient, self._position, state, profiles))
             writes.moved += tail.frames
             budget -= tail.cost + len(state) // 2

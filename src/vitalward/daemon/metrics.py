@@ -32,6 +32,8 @@ class Metrics:
         self.reloads = self.counter("reloads", "Reloads of the rules.", "result")
         self.ready = self.gauge("ready", "1 while messages are being monitored and stored.")
         self.patients = self.gauge("patients", "Patients that have sent data.")
+        self.forecasts = self.gauge("forecasts", "Patients with fresh glucose.", "forecast")
+        self.model_refused = self.gauge("forecast_model_refused", "1 if `forecast_model` is bad.")
         self.pending = self.gauge("messages_pending", "Messages that wait for a batch.")
         self.backfill = self.gauge("backfill_patients", "Patients with backfill yet to be judged.")
         self.disk_free = self.gauge("disk_free_bytes", "Free space in the data directory.")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -11,7 +11,9 @@ from vitalward.models.glucose import GlucoseTrends
 from vitalward.models.insulin import InsulinBalance
 from vitalward.models.verdicts import Ruling
 from vitalward.monitors.alerts import Alert
+from vitalward.monitors.foresight import Outlook
 from vitalward.monitors.watch import Watch
+from vitalward.pipeline import forecasting
 from vitalward.pipeline.failures import Failures
 from vitalward.pipeline.lanes import Batch, Lane, Source, sample_by_sample
 from vitalward.pipeline.shaping import Shaping
@@ -35,6 +37,7 @@ class Outcome(NamedTuple):
 
     `late` is the slots with samples behind their signal's newest, which were not judged.
     `missed` is the (slot, start, end) of samples that came too late for a rule on several signals.
+    `outlook` is the forecast made at each glucose reading.
     """
 
     alerts: list[Alert]
@@ -42,6 +45,13 @@ class Outcome(NamedTuple):
     series: Mapping[str, Series]
     late: set[int]
     missed: list[tuple[int, int, int]]
+    outlook: Outlook | None = None
+
+
+class Learner(Protocol):
+    def export_profile(self, slot: int) -> bytes | None: ...
+    def import_profile(self, slot: int, profile: bytes) -> bool: ...
+    def reenrol(self, slot: int) -> None: ...
 
 
 class Pipeline:
@@ -56,8 +66,9 @@ class Pipeline:
         self.patients: list[str] = []
         self.slots: dict[str, int] = {}
         self.awake_ns = NEVER
-        self._failures = Failures()
+        self._failures, self._refused = Failures(), ""
         self._shaping = Shaping(self._failures)
+        self.forecasting = forecasting.Forecasting(self._failures)
         self.watch = Watch(policy.rule_set, policy.catalogue, self._shaping.describe)
         self.trends, self._insulin = GlucoseTrends(), InsulinBalance()
         self.vetters = Vetters(policy, self._failures)
@@ -79,7 +90,11 @@ class Pipeline:
         for name in self._shaping.stages:
             del self._stages[name]
         self._shaping.follow(policy.rule_set.shapes)
-        self._stages |= self._shaping.stages
+        self.forecasting.follow(policy.forecast_model)
+        self._stages |= self._shaping.stages | self.forecasting.stages
+        if policy.forecast_refusal not in ("", self._refused) and self._source == "live":
+            self._failures.refuse("the forecast model's file", policy.forecast_refusal)
+        self._refused = policy.forecast_refusal
         for stage in self._stages.values():
             stage.grow(len(self.patients))
 
@@ -125,7 +140,10 @@ class Pipeline:
             batch.alerts += watchdog.tick(now_ns, self.awake_ns, self.patients, quiet_ns)
 
         series = batch.readings | batch.derived
+        outlook = None
         if batch.readings:
+            outlook, foreseen = self.forecasting.update(batch.readings)
+            series |= foreseen
             with self._failures.surviving("the glucose trend"):
                 series |= self.trends.update(batch.readings)
             with self._failures.surviving("the insulin model"):
@@ -136,8 +154,8 @@ class Pipeline:
             series[signal] = sample_by_sample(batch.waveforms[signal])
         seen = as_rules_see(series)
         series |= (matches := self._shaping.update(batch, seen))
-        alerts = batch.alerts + self.watch.update(seen | matches, now_ns)
-        return Outcome(alerts, vetting.rulings, series, batch.late, self.watch.take_late())
+        alerts = batch.alerts + self.watch.update(seen | matches, now_ns, outlook)
+        return Outcome(alerts, vetting.rulings, series, batch.late, self.watch.take_late(), outlook)
 
     def finish(self, now_ns: int) -> Outcome:
         """Stop waiting for anything, because no more will come."""
@@ -200,12 +218,31 @@ class Pipeline:
     def _derived_from(self, signals: Collection[str]) -> list[str]:
         """The stages that derive signals, and have something to remember of these."""
         names = [name for name, own in _DERIVED_FROM.items() if not own.isdisjoint(signals)]
+        if not forecasting.READ.isdisjoint(signals):
+            names += self.forecasting.stages
         return names + self._shaping.used_by(signals, self.policy.catalogue)
 
     def newest_ns(self, patient: str) -> dict[str, int]:
         """Where each of a patient's signals ends."""
         ends = {name: lane.newest_ns(self.slots[patient]) for name, lane in self._lanes.items()}
         return {name: end_ns for name, end_ns in ends.items() if end_ns is not None}
+
+    @property
+    def _learners(self) -> dict[str, Learner]:
+        forecaster = self.forecasting.forecaster
+        return {**self.vetters.models, **({forecasting.MODEL: forecaster} if forecaster else {})}
+
+    def profiles(self, patient: str) -> dict[str, bytes]:
+        """What each model has learned of a patient, in a form that later releases can read."""
+        slot = self.slot(patient)
+        learned = {name: model.export_profile(slot) for name, model in self._learners.items()}
+        return {name: profile for name, profile in learned.items() if profile is not None}
+
+    def reenrol(self, patient: str, model: str) -> None:
+        """Forget what the "heart" model, or both the models of "glucose", have learned."""
+        self._learners[model].reenrol(self.slot(patient))
+        if model == "glucose" and self.forecasting.forecaster:
+            self.forecasting.forecaster.reenrol(self.slot(patient))
 
     def save(self, patient: str) -> bytes:
         """All that is remembered of a patient, apart from stages that never saw their data."""
@@ -229,8 +266,8 @@ class Pipeline:
         for name, stage in self._stages.items():
             if not stage.load(slot, parts.get(name, b"")):
                 whole &= name not in parts
-                if name in profiles:
-                    self.vetters.models[name].import_profile(slot, profiles[name])
+                if name in profiles and name in self._learners:
+                    self._learners[name].import_profile(slot, profiles[name])
         return whole
 
 

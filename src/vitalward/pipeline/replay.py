@@ -59,6 +59,9 @@ class Replay:
             spans[:] = _closed(spans, *self.extents_ns[signal])
         return self.findings
 
+    def take_failures(self) -> list[str]:
+        return self._pipeline.take_failures()
+
     def summary(self) -> dict[str, Any]:
         start_ns = min((start for start, _ in self.extents_ns.values()), default=FOREVER)
         return {

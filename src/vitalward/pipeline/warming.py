@@ -1,5 +1,7 @@
 """Loads or compiles every kernel, so that no patient's first frame waits for the compiler."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vitalward.pipeline.pipeline import Pipeline
@@ -20,7 +22,7 @@ def warm_up(policy: Policy) -> None:
             frames.append(Waveform("warm", name, 0, _RATE_HZ, np.zeros(20 * _RATE_HZ)))
         elif signal.form in ("reading", "event"):
             frames.append(Readings("warm", name, np.arange(2) * SECOND, np.array([1.0, 2.0])))
-    pipeline = Pipeline(policy, "live")
+    pipeline = Pipeline(replace(policy, forecast_refusal=""), "live")
     pipeline.update(frames, 20 * SECOND)
     pipeline.update([], MINUTE)
     pipeline.load("warm", pipeline.save("warm"), {})

@@ -27,6 +27,8 @@ _ENVELOPE_STEPS = 10_000
 _AROUND_ALERT_NS = 20 * SECOND
 _RATES = "heart_rate", "pulse_rate"
 _MOST_RATES = 20_000
+# Forecasts are kept this many to a page, evenly in time. Each takes about 120 bytes.
+_MOST_FORECASTS = 5_000
 
 
 def why_no_alerts(run: Replay, policy: Policy) -> str:
@@ -48,9 +50,19 @@ class ReplayPage:
         self._patients: list[Json] = []
         self._embedded: list[str] = []
         self._rates: dict[str, list[Frame]] = defaultdict(list)
+        self._most_forecasts = _MOST_FORECASTS // recordings + 1
+        self._forecasts: dict[tuple[str, int], Json | None] = {}
 
     def note(self, recording: Recording, outcome: Outcome) -> None:
         step_ns = ((recording.end_ns - recording.start_ns) // _MOST_RATES // SECOND + 1) * SECOND
+        if outlook := outcome.outlook:
+            period_ns = (recording.end_ns - recording.start_ns) // self._most_forecasts + 1
+            periods, rows = np.unique(outlook.times_ns // period_ns, return_index=True)
+            for period, row in zip(periods.tolist(), rows.tolist(), strict=True):
+                self._forecasts.setdefault((recording.patient, period), outlook.as_json(row))
+        if iob := outcome.series.get("iob"):
+            on_board = Readings(recording.patient, "iob", iob.times_ns, iob.values.round(2))
+            self._rates["iob"].append(on_board)
         for name in outcome.series.keys() & _RATES:
             _, times_ns, values = outcome.series[name]
             if (kept := times_ns % step_ns == 0).any():
@@ -60,6 +72,7 @@ class ReplayPage:
     def add(self, recording: Recording, run: Replay) -> None:
         policy, alerts = self._policy, run.findings.alerts
         rates, self._rates = self._rates, defaultdict(list)
+        forecasts, self._forecasts = self._forecasts, {}
         signals = self._traces(recording, alerts)
         for name, frames in rates.items():
             own = [piece(frame) for frame in frames if frame.patient == recording.patient]
@@ -71,6 +84,7 @@ class ReplayPage:
             "parameters": defaults | dict(policy.parameters.get(run.patient, {})),
             "verdicts": {name: [span.as_json() for span in own] for name, own in spans.items()},
             "alerts": [a.as_json() | {"explanation": explain(a.evidence)} for a in alerts],
+            "forecasts": [own for (who, _), own in forecasts.items() if own and who == run.patient],
             "no_alerts": why_no_alerts(run, policy),
             "notes": recording.notes,
         }

@@ -62,6 +62,7 @@ class Settings(Struct):
     max_patients: Annotated[int, Meta(ge=1)] = 10_000
     rules: list[Path] = []
     shipped_rules: bool = True
+    forecast_model: Path | None = None
     packs: list[str] = []
     signals: dict[str, SignalSettings] = {}
     patients: dict[str, PatientSettings] = {}
@@ -88,7 +89,7 @@ def load_settings(path: Path | None, more_rules: Sequence[Path] = ()) -> tuple[S
     enrolment_ns = {}
     for key in ("heart", "glucose"):
         with file.at("enrolment", key):
-            enrolment_ns[f"{key}_enrolment_ns"] = parse_duration(getattr(settings.enrolment, key))
+            enrolment_ns[key] = parse_duration(getattr(settings.enrolment, key))
     catalogue, packs = _catalogue(file), _packs(file)
     file.check()
 
@@ -104,7 +105,8 @@ def load_settings(path: Path | None, more_rules: Sequence[Path] = ()) -> tuple[S
         with file.at("patients", patient, "parameters"):
             check_order(limits, parameters.get(patient, {}))
     file.check()
-    return settings, Policy(rule_set, catalogue, parameters, **enrolment_ns)
+    policy = Policy(rule_set, catalogue, parameters, enrolment_ns["heart"], enrolment_ns["glucose"])
+    return settings, policy.forecasting_with(settings.forecast_model)
 
 
 def load_catalogue(path: Path | None) -> Catalogue:

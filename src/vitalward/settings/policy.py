@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from vitalward.errors import InputError
+from vitalward.models.forecast import ForecastModel, load_model
 from vitalward.monitors.rules import RuleSet
 from vitalward.signals.catalogue import BUILT_IN, Catalogue
 from vitalward.signals.times import DAY, SECOND
@@ -15,13 +17,26 @@ SHORTEST_ENROLMENT_NS = 30 * SECOND
 
 @dataclass(frozen=True)
 class Policy:
-    """`parameters` holds, by patient, the rule parameters that differ for that patient."""
+    """`parameters` holds, by patient, the rule parameters that differ for that patient.
+
+    `forecast_model` is None for the shipped one, and `forecast_refusal` why another was refused.
+    """
 
     rule_set: RuleSet
     catalogue: Catalogue = field(default_factory=lambda: BUILT_IN)
     parameters: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     heart_enrolment_ns: int = HEART_ENROLMENT_NS
     glucose_enrolment_ns: int = GLUCOSE_ENROLMENT_NS
+    forecast_model: ForecastModel | None = None
+    forecast_refusal: str = ""
+
+    def forecasting_with(self, path: Path | None) -> "Policy":
+        """A bad file must not stop the monitoring, so it is noted and the shipped model is used."""
+        try:
+            return replace(self, forecast_model=path and load_model(path), forecast_refusal="")
+        except InputError as error:
+            refusal = f"{error}. The shipped forecast model is used in its place"
+            return replace(self, forecast_model=None, forecast_refusal=refusal)
 
     def enrolling_for(self, duration_ns: int) -> "Policy":
         """A day or more is the glucose model's enrolment, and less is the heart's."""

@@ -63,6 +63,9 @@ def note_rules(connection: Connection, policy: Policy, now_ns: int) -> None:
             "require": str(rule.require),
             "clear": rule.clear and str(rule.clear),
             "medium_if": [str(formula) for formula in rule.medium_if],
+            "ahead": [rule.ahead_ns, rule.confidence] if rule.ahead_ns else None,
+            "shapes": {name: shape.entry.match for name, shape in rule.shapes.items()},
+            "patients": rule.patients and _hashed(sorted(rule.patients)),
             "priority": rule.priority,
             "parameters": dict(rule.parameters),
         }

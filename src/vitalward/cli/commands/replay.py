@@ -34,6 +34,10 @@ def replay(
             "[default: 120s for the heart, 14d for glucose]",
         ),
     ] = None,
+    forecast_model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A forecaster from `assure train`, for the shipped one."),
+    ] = None,
     output: Annotated[Literal["table", "jsonl"], typer.Option("--format")] = "table",
     html: Annotated[
         Path | None,
@@ -64,6 +68,8 @@ def replay(
         return
     if enroll:
         policy = policy.enrolling_for(parse_duration(enroll))
+    if forecast_model:
+        policy = policy.forecasting_with(forecast_model)
 
     from vitalward.pipeline.replay import Replay
     from vitalward.reports.replay_page import ReplayPage
@@ -80,6 +86,8 @@ def replay(
             if page:
                 page.note(recording, outcome)
         run.finish()
+        for part in run.take_failures():
+            typer.echo(f"{patient}: {part} failed, so some of its alerts may be missing", err=True)
         if page:
             page.add(recording, run)
         if output == "jsonl":
@@ -93,6 +101,8 @@ def replay(
     finally:
         if page:
             page.write()
+    if policy.forecast_refusal:
+        raise InputError(policy.forecast_refusal)
 
 
 def _print(run: "Replay", policy: "Policy") -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from vitalward.cli.options import Config, TableOrJson
+from vitalward.errors import InputError
 
 app = typer.Typer(name="rules", help="Check, test and list rules.", no_args_is_help=True)
 
@@ -21,7 +22,10 @@ def check(files: RuleFiles = None, config: Config = None) -> None:
     """List every error in rule files, with its line, as the daemon would load them."""
     from vitalward.settings import load_settings
 
-    rule_set = load_settings(config, files or ())[1].rule_set
+    policy = load_settings(config, files or ())[1]
+    if policy.forecast_refusal:
+        raise InputError(policy.forecast_refusal)
+    rule_set = policy.rule_set
     typer.echo(
         f"ok: {len(rule_set.rules)} rules and {len(rule_set.parameters)} parameters in force"
     )
@@ -31,6 +35,7 @@ def check(files: RuleFiles = None, config: Config = None) -> None:
 def list_rules(files: RuleFiles = None, config: Config = None, form: TableOrJson = "table") -> None:
     """Show the rules and parameters that would be in force."""
     from vitalward.settings import load_settings
+    from vitalward.signals.times import MINUTE
 
     rule_set = load_settings(config, files or ())[1].rule_set
     parameters = {name: f"{p.value:g} {p.unit}".strip() for name, p in rule_set.parameters.items()}
@@ -41,6 +46,9 @@ def list_rules(files: RuleFiles = None, config: Config = None, form: TableOrJson
             "priority": rule.priority,
             "require": str(rule.require),
             "clear": rule.clear and str(rule.clear),
+            "ahead": f"{rule.ahead_ns // MINUTE}min" if rule.ahead_ns else None,
+            "confidence": rule.confidence if rule.ahead_ns else None,
+            "patients": rule.patients and sorted(rule.patients),
             "lasted": rule.lasted,
             "medium_if": list(map(str, rule.medium_if)),
             "summary": rule.summary,
@@ -53,7 +61,8 @@ def list_rules(files: RuleFiles = None, config: Config = None, form: TableOrJson
     width = max(map(len, [*rule_set.rules, *parameters, "PARAMETER"]))
     typer.echo(f"{'ALERT':{width}}  {'KIND':13}  PRIORITY  REQUIRE")
     for rule in rule_set.rules.values():
-        typer.echo(f"{rule.name:{width}}  {rule.kind:13}  {rule.priority:8}  {rule.require}")
+        when = f", {rule.ahead_ns // MINUTE}min ahead" if rule.ahead_ns else ""
+        typer.echo(f"{rule.name:{width}}  {rule.kind:13}  {rule.priority:8}  {rule.require}{when}")
     typer.echo(f"\n{'PARAMETER':{width}}  VALUE")
     for name, amount in parameters.items():
         typer.echo(f"{name:{width}}  {amount}")

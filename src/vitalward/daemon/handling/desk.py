@@ -238,7 +238,7 @@ class Handling:
                 ward.end_alerts(patient, action.action)
         elif action.action == "reenrol":
             for model in action.details["models"]:
-                pipeline.vetters.models[model].reenrol(pipeline.slot(patient))
+                pipeline.reenrol(patient, model)
         else:
             return
         if patient in pipeline.slots:

@@ -20,6 +20,7 @@ from vitalward.store.schema import readings, streams, verdicts
 
 # Each value that a tile shows, with its decimals.
 VITALS = {"glucose": 0, "glucose_rate": 1, "heart_rate": 0, "pulse_rate": 0, "spo2": 0}
+VITALS |= {"iob": 1, "glucose_forecast": 0, "forecast_untrusted": 0}
 # These change with every beat. Once a second is enough, and is easier to read.
 RESTLESS = "heart_rate", "pulse_rate"
 

@@ -1,4 +1,4 @@
-"""A patient's signals and verdicts over a range of time, at a bounded cost."""
+"""A patient's signals and verdicts over a range of time, at a bounded cost, and their forecast."""
 
 import asyncio
 import time
@@ -93,6 +93,12 @@ async def signal_over(request: web.Request) -> web.Response:
         return await request.app[DAEMON].storage.read(
             lambda connection: answer(stream.read(connection, signal, asked.points))
         )
+
+
+@routes.get("/api/patients/{patient}/forecast")
+async def forecast(request: web.Request) -> web.Response:
+    pipeline, patient = ward_of(request).pipeline, patient_of(request)
+    return answer(pipeline.forecasting.newest(pipeline.slots[patient], time.time_ns()))
 
 
 class _Stream:

@@ -1,5 +1,6 @@
 """Health, readiness and metrics. They need no login, and hold no patient data."""
 
+import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,9 @@ async def _measure(daemon: "Daemon") -> None:
     for name in waiting.keys() | {channel.name for channel in daemon.delivery.channels}:
         metrics.outbox.labels(name).set(waiting.get(name, 0))
     metrics.patients.set(len(ward.pipeline.patients))
+    metrics.model_refused.set(bool(ward.pipeline.policy.forecast_refusal))
+    for kind, count in ward.pipeline.forecasting.census(time.time_ns()).items():
+        metrics.forecasts.labels(kind).set(count)
     metrics.pending.set(daemon.transport.pending)
     metrics.backfill.set(ward.history.waiting)
     metrics.active.clear()

@@ -24,6 +24,8 @@ import {
   signalName,
 } from "./format.js";
 
+const MARKS = { dot: "●", diamond: "◆", hollow: "○" };
+
 /** `span` is a verdict span of `signal`, with its evidence. */
 export function verdictEvidence(signal, span) {
   const figures =
@@ -152,7 +154,8 @@ function heartFigures(signal, evidence) {
   ];
 }
 
-function figure(title, caption, lines, { band, isTimed, isBare }) {
+/** `under(pen, x, y)` draws beneath the lines. A line with the mark "hollow" is left to it. */
+export function figure(title, caption, lines, { band, isTimed, isBare, under }) {
   const canvas = el("canvas", { role: "img", "aria-label": `${title}. ${caption}` });
   const all = lines.flatMap((line) => line.points);
   const [xs, ys] = [all.map(([x]) => x), [...all.map(([, y]) => y), ...(band ?? [])]];
@@ -182,10 +185,11 @@ function figure(title, caption, lines, { band, isTimed, isBare }) {
       pen.globalAlpha = 1;
       for (const edge of band) rule(pen, left, y(edge), width, y(edge), colour("quiet"), [5, 5]);
     }
+    under?.(pen, x, y);
     for (const line of lines.toReversed()) drawSeries(pen, line, x, y);
   });
   const key = lines.map((line) => {
-    const symbol = el("b", { dot: "●", diamond: "◆" }[line.mark] ?? (line.dashed ? "┅" : "━"));
+    const symbol = el("b", MARKS[line.mark] ?? (line.dashed ? "┅" : "━"));
     symbol.style.color = line.colour;
     return el("span", symbol, line.name);
   });
@@ -198,8 +202,8 @@ function drawSeries(pen, { points, colour: fill, mark, dashed }, x, y) {
   pen.beginPath();
   for (const [px, py] of points.map(([a, b]) => [x(a), y(b)])) {
     if (mark === "diamond") pen.fill(new Path2D(`M${px - 6} ${py}l6 6l6 -6l-6 -6z`));
-    else if (mark) pen.fill(new Path2D(`M${px} ${py - 3}a3 3 0 1 0 .01 0`));
-    else pen.lineTo(px, py);
+    else if (mark === "dot") pen.fill(new Path2D(`M${px} ${py - 3}a3 3 0 1 0 .01 0`));
+    else if (!mark) pen.lineTo(px, py);
   }
   pen.stroke();
   pen.setLineDash([]);

@@ -3,6 +3,7 @@
 import { KINDS } from "./badges.js";
 import { card, el, icon } from "./dom.js";
 import { verdictEvidence } from "./evidence.js";
+import { forecastFigures, shapeFigures } from "./grounds.js";
 import { amount, capital, duration, localised, moment, ms, signalName } from "./format.js";
 
 export function alertFacts(alert) {
@@ -24,6 +25,8 @@ export function explanationCards(alert) {
     verdictEvidence(signal, span),
   );
   const cards = [
+    alert.evidence.forecast && card("What was expected", forecastFigures(alert)),
+    alert.evidence.shapes && card("What matched", shapeFigures(alert.evidence)),
     card("Why it fired", why(alert)),
     verdicts.length > 0 && card("Could the data be trusted?", verdicts),
   ];
@@ -52,12 +55,15 @@ function why({ explanation, evidence, priority }) {
       "p",
       "The rule requires that ",
       el("b", localised(explanation.words)),
-      `. At ${moment(evidence.time)} that was not so.`,
+      evidence.prediction
+        ? `. At ${moment(evidence.time)} it could not be said, with ${Math.round(evidence.prediction.confidence * 100)}% confidence, that this would stay so for ${duration(evidence.prediction.ahead_s * 1_000)}.`
+        : `. At ${moment(evidence.time)} that was not so.`,
     ),
-    el(
-      "ul.parts",
-      explanation.parts.map((part) => partRow(part, evidence.units)),
-    ),
+    !evidence.prediction &&
+      el(
+        "ul.parts",
+        explanation.parts.map((part) => partRow(part, evidence.units)),
+      ),
     el(
       "pre",
       el("code", evidence.formula),

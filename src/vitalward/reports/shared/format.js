@@ -76,6 +76,10 @@ const SIGNALS = {
   long_acting: "Long-acting",
   abp: "Arterial pressure",
   spo2: "SpO₂",
+  iob: "Insulin on board",
+  net_iob: "Net insulin on board",
+  net_iob_rate: "Change in net insulin on board",
+  glucose_low_risk: "The chance of a low",
 };
 export const signalName = (name) => SIGNALS[name] ?? capital(localised(name.replaceAll("_", " ")));
 

@@ -1,6 +1,7 @@
 // The panels of a chart: which signals share one, and how each is drawn.
 
 import { colour, label, linear, rule, shade, signalColour, ticks } from "./canvas.js";
+import { drawForecast, forecastRange } from "./forecasts.js";
 import { amount, MINUTE, ms, number, scaleOf, SECOND, shownUnit, signalName } from "./format.js";
 import {
   drawDots,
@@ -23,6 +24,7 @@ const SHARED_PANELS = [
     limits: ["urgent_low", "low", "high", "very_high"],
   },
   { signals: ["bolus", "long_acting", "carbs", "basal"], height: 100, isTherapy: true },
+  { signals: ["iob"], height: 84, least: [0, 2] },
   {
     signals: ["heart_rate", "pulse_rate"],
     height: 124,
@@ -30,9 +32,12 @@ const SHARED_PANELS = [
     limits: ["slow_heart", "fast_heart"],
   },
 ];
-export const [GLUCOSE_SIGNALS, THERAPY_SIGNALS, RATE_SIGNALS] = SHARED_PANELS.map(
+const [GLUCOSE_PANEL, DOSE_PANEL, ON_BOARD_PANEL, RATE_PANEL] = SHARED_PANELS;
+export const GLUCOSE_LIMITS = GLUCOSE_PANEL.limits;
+export const DIABETES_SIGNALS = [GLUCOSE_PANEL, DOSE_PANEL, ON_BOARD_PANEL].flatMap(
   (panel) => panel.signals,
 );
+export const RATE_SIGNALS = RATE_PANEL.signals;
 // Stored rates are 10 s apart.
 const RATE_HOLD = MINUTE / 2;
 
@@ -49,7 +54,8 @@ export function panelsFor(names) {
   return [...shared.filter((panel) => panel.signals.length), ...own];
 }
 
-/** `box` has the panel's edges, its range of time and `x`. `data` has `signals` and `verdicts`. */
+/** `box` has the panel's edges, its range of time and `x`. `data` has `signals`, `verdicts`
+ * and perhaps a `forecast`. */
 export function drawPanel(pen, panel, box, data, parameters) {
   const traces = panel.signals
     .filter((name) => data.signals[name])
@@ -57,11 +63,13 @@ export function drawPanel(pen, panel, box, data, parameters) {
   drawKey(pen, traces, box);
   const plot = { ...box, top: box.top + TITLE_HEIGHT };
   const [low, high] = valueRange(traces, box.start, box.end);
+  const forecast = panel.signals[0] === "glucose" && data.forecast?.predicted && data.forecast;
+  const [least, most] = forecastRange(forecast, box.start, box.end);
   const scale =
     !panel.isTherapy &&
     traces.length &&
     (panel.least || low <= high) &&
-    drawAxis(pen, panel, plot, low, high, traces[0].unit);
+    drawAxis(pen, panel, plot, Math.min(low, least), Math.max(high, most), traces[0].unit);
   pen.save();
   pen.beginPath();
   pen.rect(plot.left, plot.top, plot.right - plot.left, plot.bottom - plot.top);
@@ -69,6 +77,7 @@ export function drawPanel(pen, panel, box, data, parameters) {
   drawVerdicts(pen, data.verdicts[panel.signals[0]] ?? [], plot);
   if (panel.isTherapy) for (const trace of traces.toReversed()) drawTherapy(pen, trace, plot);
   else if (scale) {
+    if (forecast) drawForecast(pen, forecast, { x: plot.x, y: scale });
     for (const trace of traces.toReversed()) drawTrace(pen, trace, { ...plot, y: scale });
     drawLimits(
       pen,
@@ -94,6 +103,7 @@ const SYMBOLS = {
   bolus: "▼",
   long_acting: "▽",
   basal: "▬",
+  iob: "━",
   heart_rate: "━",
   pulse_rate: "┅",
 };
@@ -185,6 +195,7 @@ export function drawTrace(pen, trace, plot) {
     pen.globalAlpha = 0.75;
     drawEnvelope(pen, trace, plot);
   } else if (trace.form === "waveform") drawLine(pen, trace, plot);
+  else if (trace.name === "iob") drawLine(pen, trace, plot, trace.hold_s * SECOND);
   else if (trace.form === "derived" && plot.x(spacing(trace)) - plot.x(0) > 100)
     drawDots(pen, trace, plot, 4, trace.name === "pulse_rate");
   else if (trace.form === "derived") {

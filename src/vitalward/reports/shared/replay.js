@@ -42,6 +42,7 @@ function sourceOf(data) {
   ]);
   return {
     extent: () => [ms(data.start), ms(data.end)],
+    forecastAt: (time) => data.forecasts.findLast((one) => ms(one.time) <= time),
     load(_names, start, end) {
       const isWhole = (pieces) =>
         end - start <= 2 * MINUTE && pieces.some((piece) => piece.start < end && start < piece.end);
@@ -69,8 +70,8 @@ async function open() {
   let chosen = null;
 
   function choose(alert, row) {
-    const { span, end: until, marks } = rangeAround((chosen = alert));
-    timeline.marks = marks;
+    const { span, end: until, marks, forecast } = rangeAround((chosen = alert));
+    Object.assign(timeline, { marks, forecast });
     timeline.show(until, span);
     for (const other of list.children) other.setAttribute("aria-pressed", other === row);
     explain();
@@ -113,7 +114,9 @@ async function open() {
   const outlined =
     Object.values(data.signals).some((trace) => trace.outline) &&
     "To keep this page small, waveforms are whole only around alerts, and an outline elsewhere.";
-  const notes = [outlined, ...data.notes].filter(Boolean);
+  const pointing =
+    data.forecasts.length > 0 && "Point at the glucose chart to see the forecast made then.";
+  const notes = [outlined, pointing, ...data.notes].filter(Boolean);
   const findings = Object.entries(data.verdicts).flatMap(([signal, spans]) =>
     spans
       .filter((span) => span.verdict === "manipulated")

@@ -3,6 +3,7 @@
 import { MARKS, alertName, VERDICTS } from "./badges.js";
 import { colour, label, linear, onResize, rule, surface, timeTicks } from "./canvas.js";
 import { el, fill } from "./dom.js";
+import { forecastWords } from "./forecasts.js";
 import {
   amount,
   clock,
@@ -27,12 +28,17 @@ const [LEFT, RIGHT, FLAGS, AXIS] = [40, 8, 20, 22];
 const CONTEXT = 12;
 // The share of a live chart that lies after now.
 const AHEAD = 0.03;
+// A chart of glucose leaves room for the forecast, which is up to a third of it.
+const FORECAST_REACH = 65 * MINUTE;
 const NOTHING = { signals: {}, verdicts: {}, alerts: [] };
 
 /**
  * `source.load(signals, start, end, points)` gives `{signals, verdicts, alerts}`, and
  * `source.extent()` the range that has data. A live source has `now()`. Without `end`, the chart
  * follows now. `marks` are [time, text] pairs, and `parameters` the rules' limits.
+ *
+ * The forecast drawn is the `source.forecastAt(time)` under the pointer, or else the chart's own
+ * `forecast`, or else the one that was loaded.
  */
 export class Timeline {
   #data = NOTHING;
@@ -44,7 +50,7 @@ export class Timeline {
   #frame = 0;
   #isInSight = false;
 
-  constructor({ source, signals, span, end = null, marks = [], parameters = {} }) {
+  constructor({ source, signals, span, end = null, marks = [], parameters = {}, forecast }) {
     Object.assign(this, {
       source,
       signals,
@@ -52,6 +58,7 @@ export class Timeline {
       end,
       marks,
       parameters,
+      forecast,
       panels: panelsFor(signals),
     });
     const [first, last] = source.extent();
@@ -70,6 +77,7 @@ export class Timeline {
     this.canvas.style.height = `${FLAGS + AXIS + this.panels.reduce((sum, panel) => sum + panel.height, 0)}px`;
     this.overview = el("canvas.overview", { "aria-hidden": "true" });
     this.readout = el("p.readout");
+    this.forecastNote = signals.includes("glucose") && el("p.forecast");
     this.nowButton =
       source.now && el("button", { onclick: () => this.show(null, this.span) }, "Now");
     const zoomButton = (text, name, factor) =>
@@ -94,14 +102,26 @@ export class Timeline {
       ),
       this.readout,
       this.canvas,
+      this.forecastNote,
       this.overview,
       el(".key", key, el("span.hint", "Drag to move. Double-click, pinch or Ctrl+wheel to zoom.")),
     );
     this.#listen();
   }
 
+  /** The end of a chart that follows now. */
+  get #present() {
+    const room = this.forecastNote ? Math.min(FORECAST_REACH, this.span / 3) : 0;
+    return this.source.now?.() + Math.max(this.span * AHEAD, room);
+  }
+
+  get #forecast() {
+    const pointed = this.#pointer > LEFT && this.source.forecastAt?.(this.#timeAt(this.#pointer));
+    return pointed || this.forecast || this.#data.forecast;
+  }
+
   get range() {
-    const end = this.end ?? this.source.now() + this.span * AHEAD;
+    const end = this.end ?? this.#present;
     return [end - this.span, end];
   }
 
@@ -129,7 +149,7 @@ export class Timeline {
   /** Dragging past the present follows it again. */
   #pan(time) {
     const end = this.range[1] + time;
-    this.show(time > 0 && end >= this.source.now?.() + this.span * AHEAD ? null : end, this.span);
+    this.show(time > 0 && end >= this.#present ? null : end, this.span);
   }
 
   draw() {
@@ -259,7 +279,7 @@ export class Timeline {
           top,
           bottom: (top += panel.height),
         },
-        this.#data,
+        { ...this.#data, forecast: this.#forecast },
         this.parameters,
       );
     }
@@ -347,6 +367,11 @@ export class Timeline {
     for (const [size, button] of this.buttons)
       button.setAttribute("aria-pressed", Math.abs(size / this.span - 1) < 0.01);
     this.nowButton?.setAttribute("aria-pressed", this.end === null);
+    if (this.forecastNote) {
+      const forecast = this.#forecast;
+      this.forecastNote.classList.toggle("trusted", Boolean(forecast?.trusted));
+      this.forecastNote.textContent = forecast ? forecastWords(forecast) : "";
+    }
     const [start, end] = this.range;
     const stamp = (time) => `${fullDate(time)}, ${clock(time)}`;
     if (this.error)
@@ -394,5 +419,6 @@ export function rangeAround(alert) {
     [onset, "began"],
     [raised, "raised"],
   ].slice(raised - onset < span / 50 ? 1 : 0);
-  return { span, end: raised + span / 4, marks };
+  const { forecast } = alert.evidence;
+  return { span, end: raised + Math.max(span / 4, forecast ? FORECAST_REACH : 0), marks, forecast };
 }

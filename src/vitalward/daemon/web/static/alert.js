@@ -4,7 +4,7 @@ import { alertBadge } from "../shared/badges.js";
 import { card, el, facts, fill, refill } from "../shared/dom.js";
 import { alertFacts, explanationCards } from "../shared/explanation.js";
 import { duration, HOUR, localised, moment, ms, SECOND } from "../shared/format.js";
-import { GLUCOSE_SIGNALS, RATE_SIGNALS, THERAPY_SIGNALS } from "../shared/panels.js";
+import { DIABETES_SIGNALS, RATE_SIGNALS } from "../shared/panels.js";
 import { rangeAround } from "../shared/timeline.js";
 import { get, iso } from "./api.js";
 import { attempt, form, noteField } from "./forms.js";
@@ -15,10 +15,7 @@ import { loaded, quarantine } from "./sections.js";
 import { nameOf, statusOf } from "./standing.js";
 import { readingsOf, vital } from "./vitals.js";
 
-const FAMILIES = [
-  [...GLUCOSE_SIGNALS, ...THERAPY_SIGNALS],
-  ["ecg", "ecg_2", "ppg", "abp", ...RATE_SIGNALS],
-];
+const FAMILIES = [DIABETES_SIGNALS, ["ecg", "ecg_2", "ppg", "abp", ...RATE_SIGNALS]];
 const QUARANTINE_AROUND = 6 * HOUR;
 
 export function alertView(id, signal) {

@@ -46,14 +46,16 @@ export function chartSource(patient, first, now) {
           ...rangeOf(name),
           points: Math.min(Math.max(points, 10), 4_000),
         });
-      const [{ alerts, next }, ...traces] = await Promise.all([
+      const [{ alerts, next }, forecast, ...traces] = await Promise.all([
         get("alerts", { patient, ...range, limit: 200 }),
+        names.includes("glucose") && get(`patients/${patient}/forecast`),
         ...names.map(one),
       ]);
       const byName = (part) =>
         Object.fromEntries(traces.map((trace, i) => [names[i], part(trace)]));
       return {
         alerts,
+        forecast,
         hasMoreAlerts: next !== null,
         signals: byName((trace) => ({ ...trace, pieces: trace.pieces?.map(prepare) })),
         verdicts: byName((trace) => trace.verdicts),

@@ -15,7 +15,7 @@ import {
   shownUnit,
   signalName,
 } from "../shared/format.js";
-import { GLUCOSE_SIGNALS, THERAPY_SIGNALS } from "../shared/panels.js";
+import { DIABETES_SIGNALS } from "../shared/panels.js";
 import { Timeline } from "../shared/timeline.js";
 import { prepare } from "../shared/traces.js";
 import { chartSource, get, iso } from "./api.js";
@@ -37,7 +37,7 @@ import { animate, Sweep } from "./sweep.js";
 import { readingsOf, vital } from "./vitals.js";
 
 const SWEPT = ["ecg", "ecg_2", "ppg", "abp"];
-const isDiabetic = (name) => [...GLUCOSE_SIGNALS, ...THERAPY_SIGNALS].includes(name);
+const isDiabetic = (name) => DIABETES_SIGNALS.includes(name);
 const CHARTS = [
   ["Glucose, insulin and carbs", 3 * HOUR, isDiabetic],
   ["Heart and other signals", 10 * MINUTE, (name) => !isDiabetic(name)],

@@ -24,6 +24,7 @@ const VITALS = {
   heart_rate: { name: "Heart rate", signal: "ecg", unit: "/min" },
   pulse_rate: { name: "Pulse", signal: "ppg", unit: "/min" },
   spo2: { name: "SpO₂", signal: "spo2", unit: "%" },
+  iob: { name: "Insulin on board", signal: "bolus", unit: "U" },
 };
 
 /** All that `vital` shows, as plain values, for each number that the patient has ever had. */
@@ -50,8 +51,16 @@ function reading(patient, key) {
     patient.pulse_rate != null &&
     Math.abs(patient.pulse_rate - (patient.heart_rate ?? 0)) > RATES_APART &&
     `pulse ${patient.pulse_rate}`;
+  const isForeseen =
+    isGlucose &&
+    !isStale &&
+    !isManipulated &&
+    patient.freshness.glucose_forecast === "fresh" &&
+    patient.glucose_forecast != null &&
+    !patient.forecast_untrusted;
   return {
     key,
+    ahead: isForeseen && `${number(patient.glucose_forecast, unit)} in 30 min`,
     text: number(patient[key] ?? "?", unit),
     trend:
       isGlucose &&
@@ -67,7 +76,7 @@ function reading(patient, key) {
   };
 }
 
-export function vital({ key, text, trend, alarm, note, isStale, isManipulated }) {
+export function vital({ key, ahead, text, trend, alarm, note, isStale, isManipulated }) {
   const arrow =
     trend &&
     el(
@@ -80,6 +89,6 @@ export function vital({ key, text, trend, alarm, note, isStale, isManipulated })
     `.vital.${key}.${alarm ? `alarmed.${alarm}` : ""}.${isManipulated ? "doubted" : ""}`,
     el("span.label", VITALS[key].name, " ", el("small", shownUnit(VITALS[key].unit))),
     el("span.figure", el(isStale ? "s.value" : "span.value", text), arrow),
-    el("small.age", note),
+    el("small.age", note, ahead && el("span.ahead", { title: "Forecast" }, ahead)),
   );
 }

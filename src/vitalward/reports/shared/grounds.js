@@ -1,0 +1,87 @@
+// What an alert rests on beside its formula, drawn: a forecast with its bound, or a shape's match.
+
+import { colour, signalColour } from "./canvas.js";
+import { el } from "./dom.js";
+import { figure } from "./evidence.js";
+import { drawForecast, forecastTimes, forecastWords } from "./forecasts.js";
+import { amount, duration, ms, scaleOf, SECOND, shownUnit, signalName } from "./format.js";
+
+// The low whose chance the forecaster gives.
+const LOW_MG_DL = 70;
+
+export function forecastFigures({ evidence, explanation }) {
+  const { forecast, parameters, units, prediction } = evidence;
+  const [times, scale] = [forecastTimes(forecast), scaleOf("mg/dL")];
+  const points = (values) => values.map((value, i) => [times[i], value * scale]);
+  const limits = Object.entries(parameters)
+    .filter(([name]) => units[name] === "mg/dL")
+    .concat("glucose_low_risk" in units ? [["low", LOW_MG_DL]] : [])
+    .map(([name, value]) => ({
+      name: `${signalName(name)}, ${amount(value, "mg/dL")}`,
+      points: [ms(forecast.time), times.at(-1)].map((time) => [time, value * scale]),
+      colour: colour("quiet"),
+      dashed: true,
+    }));
+  const lines = [
+    {
+      name: "Forecast and its 90% interval",
+      points: [...points(forecast.lower), ...points(forecast.upper)],
+      colour: forecast.trusted ? signalColour("glucose") : colour("quiet"),
+      mark: "hollow",
+    },
+    ...limits,
+  ];
+  const under = (pen, x, y) => drawForecast(pen, forecast, { x, y: (value) => y(value * scale) });
+  return el(
+    ".figures",
+    figure(`Glucose, in ${shownUnit("mg/dL")}`, forecastWords(forecast), lines, {
+      isTimed: true,
+      under,
+    }),
+    prediction?.bound != null && boundFigure(prediction, times, explanation.parts[0].unit),
+  );
+}
+
+/** The rule's margin over the time ahead: on the forecast, and at worst. */
+function boundFigure({ robustness, bound, confidence, ahead_s }, times, unit) {
+  const start = 2 * times[0] - times[1];
+  const level = (value) =>
+    [start, start + ahead_s * SECOND].map((time) => [time, value * scaleOf(unit)]);
+  const [sure, ahead] = [`${Math.round(confidence * 100)}%`, duration(ahead_s * SECOND)];
+  const lines = [
+    { name: "On the forecast", points: level(robustness), colour: signalColour("glucose") },
+    { name: `${sure} bound`, points: level(bound), colour: colour("high-text") },
+    { name: "The rule breaks below", points: level(0), colour: colour("quiet"), dashed: true },
+  ];
+  const caption = `On the forecast, the rule's least margin within ${ahead} is ${amount(robustness, unit)}. For this patient the true margin is above the bound, here ${amount(bound, unit)}, ${sure} of the time.`;
+  const title = `The rule's margin${unit ? `, in ${shownUnit(unit)}` : ""}`;
+  return figure(title, caption, lines, { isTimed: true });
+}
+
+export const shapeFigures = ({ shapes }) =>
+  el(
+    ".figures",
+    Object.entries(shapes).map(([name, match]) => shapeFigure(name, match)),
+  );
+
+function shapeFigure(name, { signal, unit, start, step_s, observed, segments, parameters }) {
+  const points = (values, first = 0) =>
+    values.flatMap((value, i) =>
+      value === null ? [] : [[ms(start) + (first + i) * step_s * SECOND, value * scaleOf(unit)]],
+    );
+  const fits = (segments ?? []).map(({ kind, first, fitted }, i) => ({
+    name: `${i + 1}: ${kind}`,
+    points: points(fitted, first),
+    colour: colour(i % 2 ? "accent" : "signal-glucose_reference"),
+  }));
+  const lines = [
+    { name: signalName(signal), points: points(observed), colour: signalColour(signal) },
+    ...fits,
+  ];
+  const seconds = (observed.length - 1) * step_s;
+  const lasted = seconds < 2 ? `${Math.round(seconds * SECOND)} ms` : duration(seconds * SECOND);
+  const found = Object.entries(parameters ?? {}).map(([key, value]) => `${key} = ${amount(value)}`);
+  const caption = `The shape was found within these ${lasted} of samples${found.length ? `: ${found.join(", ")}` : ""}.`;
+  const title = `${signalName(name)}${unit ? `, in ${shownUnit(unit)}` : ""}`;
+  return figure(title, caption, lines, { isTimed: seconds >= 2 });
+}
