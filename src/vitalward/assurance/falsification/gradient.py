@@ -154,31 +154,38 @@ def _clone(controller: Any) -> Any:
     return clone
 
 
+def _numbers(value: Any) -> Any:
+    """A float, an array of floats or a torch tensor as an array, and anything else as NaN."""
+    value = value.detach().numpy() if hasattr(value, "new_tensor") else value
+    is_real = isinstance(value, float | np.ndarray) and np.asarray(value).dtype.kind == "f"
+    return np.asarray(value if is_real else math.nan)
+
+
 class _Memory:
-    """A controller's state: those attributes, floats or arrays of floats, that change in a run."""
+    """A controller's state: those of its attributes that are numbers and change in a run."""
 
     def __init__(self, over_time: list[Any]) -> None:
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        for name, first in getattr(over_time[0], "__dict__", {}).items():
-            values = [vars(controller).get(name) for controller in over_time]
+        self._names: list[str] = []
+        self.size = 0
+        for name in getattr(over_time[0], "__dict__", {}):
+            values = [_numbers(vars(controller).get(name)) for controller in over_time]
             if (
-                all(isinstance(value, float | np.ndarray) for value in values)
-                and np.asarray(first).dtype.kind == "f"
-                and len({np.shape(value) for value in values}) == 1
-                and np.size(first) + self.size <= MOST_MEMORY
+                len({value.shape for value in values}) == 1
+                and values[0].size + self.size <= MOST_MEMORY
                 and np.isfinite(values).all()
                 and np.ptp(np.array(values), axis=0).any()
             ):
-                self._shapes[name] = np.shape(first)
-
-    @property
-    def size(self) -> int:
-        return sum(map(math.prod, self._shapes.values()))
+                self._names.append(name)
+                self.size += values[0].size
 
     def read(self, controller: Any) -> list[float]:
-        return [x for name in self._shapes for x in np.ravel(vars(controller)[name]).tolist()]
+        return [x for name in self._names for x in _numbers(vars(controller)[name]).flat]
 
     def write(self, controller: Any, stored: Values) -> None:
-        for name, shape in self._shapes.items():
-            part, stored = stored[: math.prod(shape)], stored[math.prod(shape) :]
-            vars(controller)[name] = part.reshape(shape) if shape else float(part[0])
+        for name in self._names:
+            old = _numbers(attribute := vars(controller)[name])
+            new, stored = (
+                stored[: old.size].reshape(old.shape).astype(old.dtype),
+                stored[old.size :],
+            )
+            vars(controller)[name] = getattr(attribute, "new_tensor", lambda same: same)(new[()])

@@ -56,7 +56,7 @@ def ask(
     seen = Observation(START_NS + step * STEP_NS, reading_mg_dl, carbs_g, therapy)
     try:
         dose: Any = controller(seen)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise InputError(
             f"the controller failed at {place.filename}:{place.lineno} {_when(step, seen)}: "

@@ -65,7 +65,7 @@ def first_weights(random: np.random.Generator) -> Values:
 
 
 class Policy:
-    """`xp` is numpy or torch. Runs are (…, run); with weights (set, weight), they are (set, run)."""
+    """`xp` is numpy or torch. Given weights of (set, weight), runs are laid out as (set, run)."""
 
     def __init__(self, xp: Any, weights: Any, therapy: Any) -> None:
         """The last axis of `therapy` is a Therapy."""

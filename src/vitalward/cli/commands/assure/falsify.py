@@ -68,7 +68,7 @@ def falsify(
             "--alert, --config and --rules are about the daemon's alerts: add --missed"
         )
     policy = load_settings(config, rules or ())[1] if missed else None
-    names = [rule.name for rule in policy.rule_set.rules] if policy else []
+    names = list(policy.rule_set.rules) if policy else []
     if unknown := [name for name in alert or () if name not in names]:
         raise InputError(f"there is no alert {unknown[0][:60]}; {suggest(unknown[0], names)}")
     requirements = choose(file, asked or (), OUTCOMES if missed else ())

@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vitalward.assurance.loop import Loop, days, load_controller, load_requirements, virtual_patient
+from vitalward.assurance.loop.plant import BASAL, BOLUS
+from vitalward.assurance.loop.requirements import choose
+from vitalward.errors import InputError
+from vitalward.signals.times import HOUR
+from vitalward.simulator import VirtualPatient
+from vitalward.simulator.metabolism import Metabolism
+
+CONTROLLERS = Path(__file__).with_name("controllers.py")
+PATIENT = virtual_patient(1)
+
+
+def run(name, start_mg_dl=150):
+    day = days.plain_day(48, start_mg_dl)
+    day[6, [days.CARBS, days.ANNOUNCED]] = 60
+    loop = Loop(PATIENT, load_controller(f"{CONTROLLERS}:{name}"))
+    return loop.run(day), loop.run(day)
+
+
+def test_the_loop_steps_the_simulators_own_body():
+    day, _ = days.drawn_day(PATIENT, 288, np.random.default_rng(3), favour_rare=True)
+    day[20:26, days.EFFORT] = 1
+    day[0, days.START] = PATIENT.physiology.fasting_mg_dl
+    trace, body, glucose = Loop(PATIENT).run(day), Metabolism(PATIENT.physiology), []
+    for row in trace.log:
+        glucose.append(body.plasma_mg_dl)
+        if row[days.CARBS]:
+            body.eat(row[days.CARBS])
+        body.inject(row[BOLUS] + row[days.EXTRA_BOLUS])
+        body.advance(5, row[BASAL], row[days.SENSITIVITY], row[days.EFFORT])
+    assert day[:, days.CARBS].any()
+    assert trace.signals["glucose"] == pytest.approx(glucose)
+
+
+def test_a_seed_names_the_same_patient_as_in_simulate():
+    seen = []
+
+    def spy(observation):
+        seen.append(observation.therapy)
+        return load_controller(None)()(observation)
+
+    VirtualPatient("p", 5, 0, signals=["glucose"], controller=spy).frames(HOUR)
+    assert seen[0] == virtual_patient(5).therapy
+
+
+def test_full_effort_gives_the_sensitivity_of_the_patients_modes():
+    effort = np.zeros((1, 288))
+    effort[0, 100] = 1
+    times_ns = days.times_ns(288)
+    since_ns = np.where(times_ns >= times_ns[100], times_ns - times_ns[100], 99 * HOUR)
+    expected = PATIENT.modes.sensitivity(times_ns, since_ns)
+    assert days.sensitivity(PATIENT, effort)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["proportional", "Recurrent", "trained", "with_a_closure"])
+def test_every_run_gets_a_fresh_controller(name):
+    first, second = run(name)
+    assert first.signals["bolus"].any()
+    assert (first.log == second.log).all()
+
+
+def test_a_controller_that_gives_no_command_leaves_the_rate_and_breaks_a_requirement():
+    trace, _ = run("silent_when_high")
+    assert (trace.signals["basal"] == PATIENT.therapy.basal_u_per_h).all()
+    assert load_requirements()["ActsEveryFiveMinutes"].robustness(trace) < 0
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("raises", r"controllers.py:\d+ at 06:00, given 150 mg/dL and 0 g: ZeroDivisionError"),
+        ("returns_nan", r"returned Dose\(basal_u_per_h=nan.* at 06:00"),
+        ("returns_a_number", r"returned 1.0 .*return Dose\("),
+        ("exits", "SystemExit"),
+        ("absent", "has no function 'absent'"),
+    ],
+)
+def test_a_faulty_controller_is_named_with_what_it_was_given(name, message):
+    with pytest.raises(InputError, match=message):
+        run(name)
+
+
+def test_every_fault_in_a_file_of_requirements_is_reported_with_its_line(tmp_path):
+    path = tmp_path / "own.yaml"
+    path.write_text(
+        "version: 1\nrequirements:\n"
+        "  - {name: A, require: always(glucos > 70)}\n"
+        "  - {name: B, require: glucose > 70}\n"
+        "  - {name: ../C, require: always(glucose > 70)}\n"
+    )
+    with pytest.raises(InputError, match=r"(?s):3: .*mean glucose.*:4: .*always\(.*:5: .*name"):
+        load_requirements(path)
+
+
+def test_an_unknown_robustness_is_no_pass():
+    [requirement] = choose(None, ["always(glucose / attack > 0)"])
+    with pytest.raises(InputError, match="unknown on a run"):
+        requirement.robustness(run("proportional")[0])
