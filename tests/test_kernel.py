@@ -83,3 +83,12 @@ def test_old_code_under_a_new_index_is_not_run(start, tmp_path):
     start(3)
     file.write_bytes(old)
     assert start(3) == (63, True)
+
+
+def test_an_index_that_names_a_class_of_an_older_release_is_passed_over(start, tmp_path):
+    start()
+    [file] = tmp_path.glob("__pycache__/*.nbi")
+    index = file.read_bytes()
+    assert b"Integer" in index
+    file.write_bytes(index.replace(b"Integer", b"Removed"))
+    assert [start(), start()] == [(42, True), (42, False)]

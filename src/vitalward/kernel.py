@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any, TypeVar, overload
 
 import numba
@@ -22,8 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from vitalward\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
-# What reading a cache file raises after a power cut, or without the right to.
-_DAMAGED = OSError, EOFError, UnpicklingError
+# Stands for this file in the stamps. Change it with any option that alters the compiled code.
+_OPTIONS_STAMP = 0xC71D790C
 
 
 @overload
@@ -64,7 +63,7 @@ class _Files:
 
     def load(self, key: Any) -> Any:
         for file in self._files:
-            with suppress(*_DAMAGED):
+            with suppress(Exception):  # cut short, unreadable, or naming a class that is gone
                 if (saved := file.load(key)) and saved[:2] == (self._stamp, key):
                     return saved[2]
         return None
@@ -72,7 +71,7 @@ class _Files:
     def save(self, key: Any, code: Any) -> None:
         try:
             self._files[0].load(key)
-        except _DAMAGED:
+        except Exception:
             self.flush()
         self._files[0].save(key, (self._stamp, key, code))
 
@@ -117,6 +116,8 @@ def _stamp(path: Path) -> tuple[int, ...]:
 @cache
 def _read(path: Path) -> tuple[int, list[Path]]:
     """A file's checksum, and the files that its imports name."""
+    if path == _PACKAGE / "kernel.py":
+        return _OPTIONS_STAMP, []
     source = path.read_bytes()
     named = []
     for module, names in _IMPORT.findall(source):

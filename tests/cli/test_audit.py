@@ -2,6 +2,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from tests.store.test_handling import episode
@@ -22,19 +23,18 @@ def run(tmp_path):
             app, [*words, "--data-dir", str(tmp_path)], catch_exceptions=False
         )
 
-    with Database(tmp_path, create=True) as database:
-        with database.write() as connection:
-            keys.adopt_key_file(connection, tmp_path, None)
-            policy, saved = load_settings(None)[1], [Checkpoint("p", 0, b"", {"heart": b"model"})]
+    with Database(tmp_path, create=True) as database, database.write() as connection:
+        keys.adopt_key_file(connection, tmp_path, None)
+        policy, saved = load_settings(None)[1], [Checkpoint("p", 0, b"", {"heart": b"model"})]
+        events.note_rules(connection, policy, 1)
+        accounts.add_device(connection, "p", "", 1)
+        for _ in range(2):  # only a change is noted
             events.note_rules(connection, policy, 1)
-            accounts.add_device(connection, "p", "", 1)
-            for _ in range(2):  # only a change is noted
-                events.note_rules(connection, policy, 1)
-                events.note_enrolments(connection, saved, 1)
-                save_checkpoints(connection, saved)
-            for report in (episode(), episode().resolved_at(0)):
-                cases.hear(connection, news := alerts.record(connection, [report], 1), 1)
-                alerts.save(connection, news)
+            events.note_enrolments(connection, saved, 1)
+            save_checkpoints(connection, saved)
+        for report in (episode(), episode().resolved_at(0)):
+            cases.hear(connection, news := alerts.record(connection, [report], 1), 1)
+            alerts.save(connection, news)
     run("alert", "acknowledge", episode().id)
     assert "6 more wait" in run("audit", "verify").stdout
     (tmp_path / "exported").write_text(run("audit", "checkpoint").stdout)
@@ -86,3 +86,22 @@ def test_a_tail_cut_with_its_checkpoints_shows_against_an_exported_one(run, tmp_
     done = run("audit", "verify", "--checkpoint", str(tmp_path / "exported"))
     assert done.exit_code == 1
     assert "entry 6 is missing" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("UPDATE alerts SET summary = 'all is well'", "differs from entry 5"),
+        ("DELETE FROM alerts", "of entry 5 is missing"),
+    ],
+)
+def test_an_edit_shows_even_after_the_daemon_has_written_over_it(run, tmp_path, script, said):
+    with Database(tmp_path) as database:
+        with database.read() as connection:
+            [alert] = alerts.find(connection)
+        edit(tmp_path, script)
+        with database.write() as connection:
+            alerts.save(connection, [replace(alert, priority="medium", withdrawn=True)])
+    assert said in run("audit", "verify").stdout
+    run("audit", "checkpoint")
+    assert said in run("audit", "verify").stdout

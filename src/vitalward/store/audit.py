@@ -29,7 +29,6 @@ from vitalward.security.audit import (
     Verification,
     read_checkpoint,
 )
-from vitalward.store import schema
 from vitalward.store.database import append
 from vitalward.store.events import ALERT, ALERT_REMOVED, events, noted_rules, stored_alerts
 from vitalward.store.handling import actions

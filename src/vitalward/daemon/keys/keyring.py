@@ -28,9 +28,14 @@ LEAST_SAVED_A_SECOND = 16
 
 
 class Keyring:
-    """`key_file` is None if it is lost and no key needs it. Monitoring then goes on without."""
+    """`key_file` is None if it is lost. The devices whose keys need it are then `locked`.
 
-    def __init__(self, storage: Storage, path: Path | None) -> None:
+    Sensors keep what is not acknowledged, but would lose what was refused. So the monitoring goes
+    on only if the transport `can_turn_away` those devices, which an external broker cannot.
+    """
+
+    def __init__(self, storage: Storage, path: Path | None, *, can_turn_away: bool = False) -> None:
+        self.locked: set[str] = set()
         self.opener = Opener()
         self.key_file: KeyFile | None = None
         self._storage = storage
@@ -42,10 +47,9 @@ class Keyring:
                 self.key_file = keys.adopt_key_file(connection, storage.data_dir, path)
             except InputError as error:
                 problem = f"{error}. If it is lost for good, run `vitalward key reset`"
-                # Sensors keep what is not acknowledged, but would lose what was refused.
-                if keys.live(connection):
+                if keys.live(connection) and not can_turn_away:
                     raise InputError(problem) from None
-                log.error("nothing can be paired or audited: %s", problem)
+                log.error("nothing can be unsealed, paired or audited: %s", problem)
             changes = keys.changed(connection, 0)
         self._apply(changes)
 
@@ -95,3 +99,6 @@ class Keyring:
                 self.opener.add(stored.unlock(self.key_file), record)
                 self._saved[stored.id] = hash(record)
                 self._turns.append(stored.id)
+            else:
+                self.locked.add(stored.device)
+                self.opener.revoke(stored.id, stored.grant)  # its signals stay closed
