@@ -41,11 +41,15 @@ def test_silence_that_outlasts_a_pause_is_a_new_episode(pipeline):
     assert at(pipeline, 101) == [("SignalStale", 100)]
 
 
+def measured(alerts):
+    return [alert for alert in alerts if alert.kind != "predictive"]
+
+
 def test_a_low_that_lasts_alarms_again_at_the_first_reading_after_a_discharge(pipeline):
     at(pipeline, 25, glucose(5, 10, 15, 20, 25, value=60.0))
     pipeline.expect_silence("p", FOREVER)
     assert pipeline.end_alerts("p", 26 * MINUTE, only_stale=True) == []
-    [ended] = pipeline.end_alerts("p", 26 * MINUTE, only_stale=False)
-    [again] = pipeline.update([glucose(30, value=60.0)], 30 * MINUTE).alerts
+    [ended] = measured(pipeline.end_alerts("p", 26 * MINUTE, only_stale=False))
+    [again] = measured(pipeline.update([glucose(30, value=60.0)], 30 * MINUTE).alerts)
     assert (ended.rule, again.rule, again.resolved_ns) == ("GlucoseLow", "GlucoseLow", None)
     assert again.id != ended.id

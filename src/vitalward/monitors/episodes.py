@@ -245,13 +245,14 @@ class Episodes:
         }
         if self._witnesses:
             evidence |= {"medium_if": list(map(str, rule.medium_if)), "lowered": True}
+        known = [name for name in rule.required if not math.isnan(values[name])] or rule.required
         self.open[slot] = alert = Alert(
             id=alert_id(self._patients[slot], rule.name, onset_ns),
             patient=self._patients[slot],
             rule=rule.name,
             kind=rule.kind,
             priority="medium" if self._witnesses else rule.priority,
-            signals=rule.behind,
+            signals=tuple(sorted({one for name in known for one in rule.required[name]})),
             onset_ns=onset_ns,
             raised_ns=raised_ns,
             resolved_ns=None,

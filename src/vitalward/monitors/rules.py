@@ -22,8 +22,8 @@ class Rule:
     """docs/rules.md describes the fields that a rule file sets.
 
     `signals` are all that its formulas read, and `measured` the devices' signals behind them.
-    `required` and `behind` are the same for `require` alone. `ahead_ns` is 0 unless it is judged
-    on the forecast. `patients` is None unless its pack is switched on for only some.
+    `required` has the signals of `require`, each with those behind it. `ahead_ns` is 0 unless it is
+    judged on the forecast. `patients` is None unless its pack is switched on for only some.
     `parameters` has the default of each that it names, and `units` the unit of every name.
     `lookback_ns` is FOREVER if a past operator has no window.
     """
@@ -42,8 +42,7 @@ class Rule:
     measured: tuple[str, ...]
     lookback_ns: int
     lookahead_ns: int
-    required: tuple[str, ...]
-    behind: tuple[str, ...]
+    required: Mapping[str, tuple[str, ...]]
     shapes: Mapping[str, Shape]
     ahead_ns: int
     confidence: float

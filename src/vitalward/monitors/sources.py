@@ -10,6 +10,10 @@ RHYTHM_SIGNALS = {
         *("heart_rate", "beat_gap", "ecg_quality"),
         *("ventricular_run", "fibrillation", "irregularity"),
     ),
+    "ecg_2": (
+        *("heart_rate_2", "beat_gap_2", "ecg_2_quality"),
+        *("ventricular_run_2", "fibrillation_2", "irregularity_2"),
+    ),
     "ppg": ("pulse_rate", "pulse_gap", "ppg_quality"),
     "abp": ("abp_rate", "abp_gap", "abp_quality"),
 }

@@ -55,7 +55,7 @@ class Lane:
         self._is_waveform = signal.form == "waveform"
         self._joiner = Joiner(exact=source == "recording")
         self._detector = _DETECTORS[name]() if name in _DETECTORS else None
-        self._arrhythmias = Arrhythmias() if name == "ecg" else None
+        self._arrhythmias = Arrhythmias() if name in ("ecg", "ecg_2") else None
         self.watchdog = None
         if signal.watched and source != "history":
             self.watchdog = Watchdog(name, signal.hold_ns, live=source == "live")

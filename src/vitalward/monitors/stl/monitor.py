@@ -4,7 +4,7 @@ import copy
 import weakref
 import zlib
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -88,7 +88,6 @@ class Monitor:
         if streams != 1 or explain:
             program.lay_out_by_row()
         program.record["max_rows"] = self._max_rows
-        self._advance = _entry_point()
         self._address = program.record.ctypes.data
         self._layout = Layout(self.formula, program.parts, program.values, program.early, explain)
         self._only = self.signals[0] if len(self.signals) == 1 else ""
@@ -100,6 +99,11 @@ class Monitor:
         self._owned = [self._headers]
         weakref.finalize(self, _release, program, self._owned).atexit = False
         self.grow(streams)
+
+    @cached_property
+    def _advance(self) -> Callable[[int, Ints, Floats, Ints], Ints]:
+        """Loaded on first use, so that checking a formula never waits for the compiler."""
+        return _entry_point()
 
     def update(
         self,
