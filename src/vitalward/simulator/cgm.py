@@ -12,15 +12,15 @@ LOWEST_MG_DL = 40
 HIGHEST_MG_DL = 400
 
 # The relative size of each error, by the minutes that it remembers: calibration, site and noise.
-_ERRORS = {720: 0.05, 30: 0.03, 5: 0.012}
+ERRORS = {720: 0.05, 30: 0.03, 5: 0.012}
 
 
 class Cgm:
     """The factor by which a sensor misreads the glucose under the skin."""
 
     def __init__(self, random: np.random.Generator) -> None:
-        self._drift = Drift(list(_ERRORS), random)
-        self._sizes = np.array(list(_ERRORS.values()))
+        self._drift = Drift(list(ERRORS), random)
+        self._sizes = np.array(list(ERRORS.values()))
 
     def advance(self, minutes: int, *, steady: bool = False) -> Values:
         """The factor now and after each minute. A `steady` sensor keeps its present error."""

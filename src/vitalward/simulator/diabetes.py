@@ -124,7 +124,7 @@ class Diabetes:
         return [frame for frame in frames if frame.start_ns >= self._first_ns]
 
     def _eat_and_dose(self, meals: list[Meal], elapsed_ns: int) -> tuple[Dose, Dose, float]:
-        """The dose that the pump logs, the one that it gives, and the grams that the person logs."""
+        """The dose that the pump logs, the one that it gives, and the grams that are logged."""
         reading = float(as_reported(np.array([self._sensed_mg_dl]))[0])
         carbs_g = sum(meal.announced_g for meal in meals)
         seen = Observation(self.time_ns, reading, carbs_g, self._therapy)

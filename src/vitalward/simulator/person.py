@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator.controllers import Therapy, prescribe
-from vitalward.simulator.metabolism import Physiology, draw_physiology
+from vitalward.simulator.metabolism import PMOL_PER_U, Metabolism, Physiology, draw_physiology
 from vitalward.simulator.usage import Usage, usual_usage
 
 MODES = ("rest", "exercise", "night")
 REST, EXERCISE, NIGHT = range(len(MODES))
 AFTER_EXERCISE_NS = 2 * HOUR
 
+_TRIAL_U = 0.1  # small enough for its effect to be in proportion
 _LARGEST_FILE = 1_000_000
 # Beyond this factor of the published average, steps of a minute may not follow the equations.
 _FURTHEST_FACTOR = 25
@@ -54,12 +55,16 @@ class Person(NamedTuple):
     modes: Modes
     usage: Usage
 
-    @property
-    def mg_dl_per_u(self) -> dict[str, float]:
-        """The insulin sensitivity in each mode: the glucose that a unit removes."""
-        at_rest = prescribe(self.physiology).correction_mg_dl_per_u
-        factors = (1, self.modes.exercise, self.modes.night)
-        return {mode: at_rest * factor for mode, factor in zip(MODES, factors, strict=True)}
+
+def sensitivities(physiology: Physiology, modes: Modes) -> dict[str, float]:
+    """In each mode, the mg/dL by which a unit lowers fasting glucose in three hours."""
+    body = Metabolism(physiology)
+    body.inject(_TRIAL_U)
+    sensed = body.advance(
+        180, physiology.basal_pmol_kg_min * physiology.weight_kg * 60 / PMOL_PER_U
+    )
+    at_rest = float(sensed[0] - sensed[-1]) / _TRIAL_U
+    return dict(zip(MODES, (at_rest, at_rest * modes.exercise, at_rest * modes.night), strict=True))
 
 
 def draw_person(random: np.random.Generator) -> Person:

@@ -23,7 +23,7 @@ _Spread = Annotated[float, Meta(ge=0, le=2)]
 
 
 class Favour(Struct, frozen=True, forbid_unknown_fields=True):
-    """An expert's rule: in the search for corner cases, `then` follows `after` at least so often."""
+    """An expert's rule: in a search for corner cases, `then` follows `after` at least so often."""
 
     after: State
     then: State

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from vitalward.cli.learning import learn
 from vitalward.cli.options import Config, TableOrJson
 from vitalward.errors import InputError
 
-app = typer.Typer(name="rules", help="Check, test and list rules.", no_args_is_help=True)
+app = typer.Typer(name="rules", help="Check, test, list and learn rules.", no_args_is_help=True)
+app.command()(learn)
 
 RuleFiles = Annotated[
     list[Path] | None,

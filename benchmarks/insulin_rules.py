@@ -1,0 +1,124 @@
+"""The insulin pack on simulated pump faults, and how often it alerts for real pump users."""
+
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import recordings
+from benchmarks.pump_faults import RUN_NS, runs_of
+from vitalward import read_recording
+from vitalward.monitors.rule_files import load_rules
+from vitalward.pipeline.pipeline import Pipeline
+from vitalward.pipeline.mining import trial_of
+from vitalward.pipeline.replay import replay
+from vitalward.settings import Policy
+from vitalward.signals.times import DAY, MINUTE
+from vitalward.simulator.script import PUMP_FAULTS
+
+PACK = ("InsulinTooLittle", "InsulinTooMuch", "InsulinNotStopped")
+GLUCOSE_ALONE = ("GlucoseLow", "GlucoseHighLevel2")
+EARLY = {"insulin_heading_high": 260, "insulin_heading_low": 60}
+# The pack was tuned on seeds below 120.
+HELD_OUT = range(1_000, 1_200)
+UNSEEN = "pump-blocked"
+AZT1D = {
+    "channels": {
+        "glucose": ["CGM", "Readings (CGM / BGM)"],
+        "bolus": "TotalBolusInsulinDelivered",
+        "carbs": "CarbSize",
+        "basal": "Basal",
+    },
+    "units": {"glucose": "mg/dL"},
+}
+
+
+def policy_of(names, parameters=None):
+    rule_set = load_rules([Path("insulin")])
+    rules = {name: rule_set.rules[name] for name in names}
+    return Policy(replace(rule_set, rules=rules), parameters=parameters or {})
+
+
+def first_alerts_ns(runs, names, parameters=None):
+    """For each run, when the first of these alerts was raised in it, or inf."""
+    patients = [run.frames[0].patient for run in runs]
+    raised_ns = defaultdict(list)
+    pipeline = Pipeline(policy_of(names, dict.fromkeys(patients, parameters or {})), "history")
+    frames = [frame for run in runs for frame in run.frames]
+    for alert in pipeline.update(frames, max(run.start_ns for run in runs) + RUN_NS).alerts:
+        raised_ns[alert.patient].append(alert.raised_ns)
+    assert not pipeline.take_failures()
+    return np.array(
+        [
+            min((t for t in raised_ns[patient] if t >= run.start_ns), default=np.inf)
+            for patient, run in zip(patients, runs, strict=True)
+        ]
+    )
+
+
+def figures(runs, first_ns, truth=0):
+    """F1, and in percent: hazards found, other runs with an alert (all, with a harmless fault, with
+    no fault), and hazards whose alert came 10 minutes or more before they began."""
+    hazards_ns = np.array([run.hazards_ns[truth] or np.nan for run in runs])
+    hazard, alerted = ~np.isnan(hazards_ns), np.isfinite(first_ns)
+    faulty = np.array([run.fault is not None for run in runs])
+    f1 = 2 * (alerted & hazard).sum() / (alerted.sum() + hazard.sum())
+    among = (hazard, ~hazard, faulty & ~hazard, ~faulty)
+    ahead = (first_ns <= hazards_ns - 10 * MINUTE)[hazard]
+    return f1, *(100 * np.mean(some) for some in (*(alerted[own] for own in among), ahead))
+
+
+def simulated(seeds):
+    logged = [fault for fault in PUMP_FAULTS if fault != UNSEEN]
+    runs = [run for seed in seeds for run in runs_of(seed, logged, 2)]
+    hazards = sum(run.hazards_ns[0] is not None for run in runs)
+    print(f"{len(runs)} runs of {len(seeds)} people, {hazards} with a hazard")
+    columns = ("found %", "false %", "harmless %", "no fault %", "ahead %")
+    print(f"{'':36}{'F1':>6}" + "".join(f"{name:>12}" for name in columns))
+    firsts_ns = {
+        "pack": first_alerts_ns(runs, PACK),
+        "pack, early limits": first_alerts_ns(runs, PACK, EARLY),
+        "glucose alerts alone": first_alerts_ns(runs, GLUCOSE_ALONE),
+    }
+    for truth, by in enumerate(("sensor", "blood")):
+        for name, first_ns in firsts_ns.items():
+            f1, *shares = figures(runs, first_ns, truth)
+            print(f"{name + ', by ' + by:36}{f1:6.3f}" + "".join(f"{s:12.1f}" for s in shares))
+    blocked = [run for seed in seeds[:50] for run in runs_of(seed, [UNSEEN], 1)]
+    for fault in PUMP_FAULTS:
+        among, first_ns = runs, firsts_ns["pack"]
+        if fault == UNSEEN:
+            among, first_ns = blocked, first_alerts_ns(blocked, PACK)
+        found = np.isfinite(first_ns)[[r.fault == fault and bool(r.hazards_ns[0]) for r in among]]
+        print(f"{fault}: {found.sum()} of {len(found)} hazards found")
+
+
+def real():
+    counts, days = defaultdict(int), 0.0
+    for path in sorted((recordings() / "azt1d").glob("*.csv")):
+        recording = read_recording(path, **AZT1D)
+        trial = trial_of(
+            policy_of(PACK), [*policy_of(PACK).rule_set.rules.values()], "", recording.frames()
+        )
+        known = [s["net_iob"] for s, _ in trial.batches if "net_iob" in s]
+        days += sum(np.isfinite(series.values).sum() for series in known) * 5 * MINUTE / DAY
+        for alert in trial.alerts({}):
+            counts[alert.rule] += 1
+        counts["the pack with early limits"] += len(trial.alerts(EARLY))
+        run = replay(policy_of(GLUCOSE_ALONE), "", recording.frames())
+        from_ns = known[0].times_ns[0]
+        counts["glucose alerts alone"] += sum(a.raised_ns >= from_ns for a in run.findings.alerts)
+    print(f"azt1d, alerts a week over {days:.0f} days with pump data:")
+    for name, count in sorted(counts.items()):
+        print(f"  {name}: {7 * count / days:.2f}")
+
+
+def main():
+    simulated(range(120) if "tuning" in sys.argv else HELD_OUT)
+    real()
+
+
+if __name__ == "__main__":
+    main()
