@@ -142,3 +142,12 @@ def reads_recordings(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+def files_optional(command: Callable[..., None]) -> Callable[..., None]:
+    """Put it above `reads_recordings`, and `reading.files` may be None."""
+    signature = inspect.signature(command)
+    parameters = signature.parameters.values()
+    optional = [p.replace(default=None) if p.name == "files" else p for p in parameters]
+    command.__signature__ = signature.replace(parameters=optional)  # type: ignore[attr-defined]
+    return command

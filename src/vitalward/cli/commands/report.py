@@ -1,8 +1,6 @@
 """`vitalward report`."""
 
-import inspect
 import sys
-from collections.abc import Callable
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,7 +9,7 @@ import typer
 
 from vitalward.cli.options import DEFAULT_DATA_DIR, Config, DataDir, Rules
 from vitalward.cli.progress import with_progress
-from vitalward.cli.reading import Reading, reads_recordings
+from vitalward.cli.reading import Reading, files_optional, reads_recordings
 from vitalward.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,16 +19,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _files_optional(command: Callable[..., None]) -> Callable[..., None]:
-    signature = inspect.signature(command)
-    parameters = signature.parameters.values()
-    optional = [p.replace(default=None) if p.name == "files" else p for p in parameters]
-    command.__signature__ = signature.replace(parameters=optional)  # type: ignore[attr-defined]
-    return command
-
-
 @app.command()
-@_files_optional
+@files_optional
 @reads_recordings
 def report(
     reading: Reading,

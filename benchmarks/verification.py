@@ -1,0 +1,172 @@
+"""The verifier beside Marabou, on the paper's network trained from several seeds.
+
+Each query is one claim of a property. Its limit is put a little above or a little below the true
+worst case, so that it is neither plainly true nor plainly false. Those that interval arithmetic or
+2,000 random cases settle are left out. Marabou gets the same network, region and claim, with its
+default options, and only its solving is timed.
+"""
+
+import sys
+import time
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from vitalward.assurance.case.sources import simulate
+from vitalward.assurance.loop import virtual_patient
+from vitalward.assurance.training.examples import series_of
+from vitalward.assurance.training.plain import train_plain
+from vitalward.assurance.verification.forecasters import load_subject, plain_subject
+from vitalward.assurance.verification.guesses import draw
+from vitalward.assurance.verification.properties import ESSENTIAL, PROPERTIES, Check
+from vitalward.assurance.verification.queries import TOLERANCE
+from vitalward.assurance.verification.solver import solve
+
+SECONDS = 3
+SEEDS = range(5)
+REGIONS = {
+    "natural": {},
+    "in range": {"glucose": (70, 180), "insulin": (0, 2), "carbs": (0, 20)},
+    "near a low": {"glucose": (60, 90), "insulin": (0, 0.5), "carbs": (0, 5)},
+}
+MARGINS = 0.05, -0.05  # as shares of the distance from the median case to the worst
+
+
+def queries(subject, random):
+    for ranges, name in product(REGIONS.values(), ESSENTIAL):
+        query = Check(subject, ranges).query(name)
+        cases = draw(query.region, random, 2_000, 1)[:, None]
+        if query.change:
+            added = random.random(cases.shape) * (random.random(cases.shape) < 0.2)
+            cases = query.nearest(np.hstack([cases, cases + added * query.change[1]]))
+        values = query.excess(subject.network, cases) + query.limits
+        claim = values.max(axis=0).argmax()
+        query, sampled = replace(query, rows=query.rows[[claim]]), values[:, claim]
+        worst = worst_case(subject, query, sampled.max())
+        for margin in MARGINS:
+            limit = worst + margin * (worst - np.median(sampled))
+            one = replace(query, limits=np.array([limit]))
+            if limit > sampled.max() and interval_bound(subject.network, one) > TOLERANCE:
+                yield name, one
+
+
+def worst_case(subject, query, worst):
+    """To within 2%, by asking for worse and worse counterexamples."""
+    while True:
+        beyond = replace(query, limits=np.array([worst + 0.02 * abs(worst)]))
+        answer = solve(subject.network, subject.run, beyond, SECONDS)
+        if answer.verdict != "counterexample":
+            return worst
+        worst = beyond.limits[0] + answer.excess
+
+
+def interval_bound(network, query):
+    def ends(layer, low, high, bias):
+        up, down = np.maximum(layer.weights, 0), np.minimum(layer.weights, 0)
+        return up @ low + down @ high + bias, up @ high + down @ low + bias
+
+    low, high = query.change or (query.region.lower, query.region.upper)
+    for layer in network.hidden:
+        least, most = ends(layer, low, high, 0 if query.change else layer.bias)
+        least = np.minimum(least, 0) if query.change else np.maximum(least, 0)
+        low, high = np.append(low, least), np.append(high, np.maximum(most, 0))
+    claims = query.on_values(network)
+    return ends(claims, low, high, claims.bias)[1].max()
+
+
+def marabou(network, query):
+    """Its verdict and CPU time. Two inputs are two copies of the network that share the rest."""
+    from maraboupy import MarabouCore as core
+
+    problem, count = core.InputQuery(), 0
+    copies = 2 if query.change else 1
+    changed = np.flatnonzero(query.change[1]) if query.change else []
+    relus = network.size - network.inputs
+    problem.setNumberOfVariables(network.inputs + len(changed) + 2 * relus * copies + 1)
+
+    def variables(number):
+        nonlocal count
+        count += number
+        return np.arange(count - number, count)
+
+    def require(kind, weights, names, value):
+        equation = core.Equation(getattr(core.Equation, kind))
+        for name in dict.fromkeys(names):
+            if weight := np.asarray(weights)[np.equal(names, name)].sum():
+                equation.addAddend(weight, name)
+        equation.setScalar(value)
+        problem.addEquation(equation)
+
+    region, first = query.region, variables(network.inputs)
+    second = first.copy()
+    second[changed] = variables(len(changed))
+    for name, at in dict(zip([*first, *second], [*first, *first], strict=True)).items():
+        problem.markInputVariable(name, name)
+        problem.setLowerBound(name, region.lower[at])
+        problem.setUpperBound(name, region.upper[at])
+    for *pair, step in zip(region.chain, region.chain[1:], region.steps, strict=False):
+        require("LE", (1, -1), pair, step)
+        require("GE", (1, -1), pair, -step)
+    for at in changed:
+        require("GE", (1, -1), (second[at], at), 0)
+    values = [first, second][:copies]
+    for layer in network.hidden:
+        for copy, known in enumerate(values):
+            entering, leaving = variables(len(layer.bias)), variables(len(layer.bias))
+            for row, bias, z, on in zip(layer.weights, layer.bias, entering, leaving, strict=True):
+                require("EQ", [*row, -1], [*known, z], -bias)
+                core.addReluConstraint(problem, z, on)
+            values[copy] = np.append(known, leaving)
+    claims, (excess,) = query.on_values(network), variables(1)
+    row = [*-claims.weights[0], *claims.weights[0]] if query.change else claims.weights[0]
+    require("EQ", [*row, -1], [*np.concatenate(values), excess], -claims.bias[0])
+    problem.markOutputVariable(excess, 0)
+    problem.setLowerBound(excess, TOLERANCE)
+    options = core.Options()
+    options._verbosity, options._timeoutInSeconds = 0, SECONDS
+    start = time.process_time()
+    code = core.solve(problem, options, "")[0]
+    spent = time.process_time() - start
+    return {"sat": "counterexample", "unsat": "proved"}.get(code, "unknown"), spent
+
+
+def subjects():
+    people = [simulate("", virtual_patient(seed), seed).signals for seed in range(4)]
+    people = [{name: series_of(*own) for name, own in person.items()} for person in people]
+    for seed in SEEDS:
+        subject = plain_subject(train_plain(people, steps=3_000, seed=seed), "")
+        verdicts = ", ".join(f"{name} {Check(subject)(name)['verdict']}" for name in ESSENTIAL)
+        print(f"plain network {seed} at natural ranges: {verdicts}", flush=True)
+        yield subject
+
+
+def main():
+    shipped = Check(load_subject(None, None), seconds=10)
+    for name in PROPERTIES:
+        start, found = time.process_time(), shipped(name)
+        spent = time.process_time() - start
+        print(f"shipped {name}: {found['verdict']} ({found['how']}) in {spent:.2f} s")
+    rows, random = [], np.random.default_rng(0)
+    for subject in subjects():
+        for name, query in queries(subject, random):
+            start = time.process_time()
+            ours = solve(subject.network, subject.run, query, SECONDS).verdict
+            rows.append((name, ours, time.process_time() - start, *marabou(subject.network, query)))
+    print(f"\n{'':24}queries  proved  refuted  unknown  Marabou's  disagree  ours s  Marabou s")
+    groups = {name: [row for row in rows if row[0] == name] for name in ESSENTIAL}
+    groups |= {"all": rows, "that both settle": [row for row in rows if "unknown" not in row]}
+    for name, own in groups.items():
+        _, ours, our_s, theirs, their_s = zip(*own, strict=True)
+        differ = sum(a != b and "unknown" not in (a, b) for a, b in zip(ours, theirs, strict=True))
+        print(
+            f"{name:24}{len(own):7}{ours.count('proved'):8}{ours.count('counterexample'):9}"
+            f"{ours.count('unknown'):9}{theirs.count('unknown'):11}{differ:10}"
+            f"{sum(our_s):8.2f}{sum(their_s):11.2f}"
+        )
+    if differ:
+        sys.exit("the verifiers disagree")
+
+
+if __name__ == "__main__":
+    main()
