@@ -96,7 +96,7 @@ def test_nothing_is_overwritten(tmp_path, backup):
 
 
 def test_a_backup_never_fills_the_daemons_disk(tmp_path, backup, monkeypatch):
-    usage = shutil.disk_usage(tmp_path)._replace(free=(backup / "store.sqlite3").stat().st_size)
+    usage = shutil.disk_usage(tmp_path)._replace(free=300 * 2**20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match="free some space"):
         command(tmp_path / "old", "backup", tmp_path / "second")

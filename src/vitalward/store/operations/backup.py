@@ -32,7 +32,11 @@ def back_up(data_dir: Path, out: Path, *, with_key: bool) -> None:
         with database.read() as connection:
             key = _read_key(connection, data_dir) if with_key else None
         out.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files.require_room(out.parent, files.used_bytes(database), data_dir)
+        is_shared, size = (
+            out.parent.stat().st_dev == data_dir.stat().st_dev,
+            files.used_bytes(database),
+        )
+        files.require_room(out.parent, size, beside_daemon=is_shared, then="backup")
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out.parent) as scratch:
             draft = Path(scratch, "backup")
             draft.mkdir(mode=0o700)
@@ -95,7 +99,8 @@ def restore(
     if any(data_dir.glob(f"{FILE_NAME}*")) or (data_dir / ADDRESS_FILE_NAME).exists():
         raise InputError(f"{data_dir}: holds a store; move it aside, or give another --data-dir")
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    files.require_room(data_dir, (backup / STORE).stat().st_size, data_dir)
+    size = (backup / STORE).stat().st_size
+    files.require_room(data_dir, size, beside_daemon=False, then="restore")
     with files.without_daemon(data_dir), tempfile.TemporaryDirectory(dir=data_dir) as scratch:
         draft = Path(scratch, FILE_NAME)
         draft.touch(mode=0o600)

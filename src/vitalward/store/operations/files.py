@@ -12,8 +12,8 @@ from vitalward.errors import InputError
 from vitalward.store.database import LOCKS, Database, tables
 
 MB = 2**20
-# A daemon with the default reserve raises DiskLow below this, so nothing here may leave less.
-_SPARE_BYTES = 1_024 * MB
+# Twice the default reserve, at which a daemon stops monitoring.
+_SPARE_BYTES = 512 * MB
 
 _OTHERS_LOCKS = text(
     "SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database "
@@ -61,18 +61,14 @@ def used_bytes(database: Database) -> int:
         return int(connection.exec_driver_sql(query).scalar_one())
 
 
-def require_room(folder: Path, size_bytes: int, data_dir: Path) -> None:
-    """Filling the daemon's own disk would stop the monitoring."""
-    free_bytes, is_shared = shutil.disk_usage(folder).free, _device(folder) == _device(data_dir)
-    if free_bytes < (needed := size_bytes + is_shared * min(size_bytes, _SPARE_BYTES)):
+def require_room(folder: Path, size_bytes: int, *, beside_daemon: bool, then: str) -> None:
+    """Filling a daemon's own disk would stop the monitoring."""
+    free_bytes, needed = shutil.disk_usage(folder).free, size_bytes + beside_daemon * _SPARE_BYTES
+    if free_bytes < needed:
         raise InputError(
             f"{folder}: has {free_bytes // MB} MB free, and this needs {needed // MB + 1} MB; "
-            "free some space"
+            f"free some space, and run `vitalward {then}`"
         )
-
-
-def _device(path: Path) -> int:
-    return path.stat().st_dev
 
 
 @contextmanager
@@ -94,7 +90,8 @@ def compact(database: Database, data_dir: Path) -> None:
             connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")
             connection.exec_driver_sql("VACUUM FULL pg_statistic")  # which holds ids too
         return
-    require_room(data_dir, 2 * used_bytes(database), data_dir)
+    is_shared = is_in_use(database, data_dir)
+    require_room(data_dir, 2 * used_bytes(database), beside_daemon=is_shared, then="compact")
     with outside_transactions(database) as connection:
         # The copy holds patients' data, and /tmp may be small.
         folder = str(data_dir.resolve()).replace("'", "''")
