@@ -1,11 +1,12 @@
 """One person's recording, and what followed each of its readings."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vitalward.errors import InputError
 from vitalward.models.forecast import HORIZONS_NS, ForecastModel, Forecasts, GlucoseForecasts
 from vitalward.models.forecast.history import LOW_MG_DL, blank_history, describe
 from vitalward.models.forecast.network import HIGHEST_MG_DL, LOWEST_MG_DL, Floats
@@ -13,7 +14,7 @@ from vitalward.models.forecast.stage import NEAR_NS
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_HOLD_NS
 from vitalward.signals.recordings import Recording
-from vitalward.signals.times import MINUTE
+from vitalward.signals.times import FOREVER, MINUTE
 
 Person = Mapping[str, Series]
 Times = NDArray[np.int64]
@@ -21,17 +22,17 @@ Times = NDArray[np.int64]
 # A consensus low is 15 minutes under 70 mg/dL, and ends after as long back inside. A reading
 # stands until the next, and a minute is allowed for a sensor's timing.
 EVENT_NS = 14 * MINUTE
-# The low network's question is whether a low is under way or begins within this time.
-LOW_AHEAD_NS = 31 * MINUTE
 
 
 class Examples(NamedTuple):
-    """The readings with a forecast and an unbroken hour after them."""
+    """The readings with a forecast and an unbroken hour after them.
+
+    `low_in_min` is the time until the next consensus low begins: 0 or less during one.
+    """
 
     inputs: Floats
     changes: Floats
-    low_ahead: NDArray[np.bool_]
-    in_low: NDArray[np.bool_]
+    low_in_min: Floats
 
 
 def person_of(recording: Recording) -> Person:
@@ -42,7 +43,15 @@ def person_of(recording: Recording) -> Person:
             times_ns, values = recording.samples(name)
             known = ~np.isnan(values)
             person[name] = series_of(times_ns[known], values[known])
+    if not len(person["glucose"].slots):
+        raise InputError(f"{recording.patient}: every glucose reading is missing")
     return person
+
+
+def about(people: Sequence[Person], steps: int, seed: int) -> dict[str, Any]:
+    """What a model file says of its training. The spans let a test leave those readings out."""
+    spans_ns = [person["glucose"].times_ns[[0, -1]].tolist() for person in people]
+    return {"people": len(people), "steps": steps, "seed": seed, "spans_ns": spans_ns}
 
 
 def series_of(times_ns: Times, values: NDArray[np.floating]) -> Series:
@@ -103,9 +112,9 @@ def examples_of(person: Person) -> Examples:
     now_ns = times_ns[usable]
     changes = np.interp(now_ns[:, None] + HORIZONS_NS, times_ns, values) - values[usable, None]
     onsets_ns, ends_ns = low_events(person["glucose"]).T
-    ended = np.searchsorted(ends_ns, now_ns, "right")
-    ahead, begun = (np.searchsorted(onsets_ns, now_ns + ns, "right") for ns in (LOW_AHEAD_NS, 0))
-    return Examples(inputs[usable], changes.astype(np.float32), ahead > ended, begun > ended)
+    next_ns = np.append(onsets_ns, FOREVER)[np.searchsorted(ends_ns, now_ns, "right")]
+    low_in_min = (next_ns - now_ns) / MINUTE
+    return Examples(inputs[usable], changes.astype(np.float32), low_in_min.astype(np.float32))
 
 
 def variations(person: Person) -> list[Person]:

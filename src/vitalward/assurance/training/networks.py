@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitalward.assurance.training.examples import Examples
 from vitalward.errors import InputError
@@ -13,7 +15,9 @@ from vitalward.models.forecast.layout import (
     DIRECT,
     FEATURES,
     FIRST_UNITS,
+    HIDDEN,
     INPUTS,
+    LEVEL,
     SECOND_UNITS,
     STEPS,
     weight_bounds,
@@ -36,9 +40,18 @@ EXAMPLES_EACH = 24
 USUAL_CHANGE_MG_DL = 6 * np.arange(1, STEPS + 1, dtype=np.float32) ** 0.75
 # Each person also has a last layer of their own while training, held in by this penalty. The
 # hidden units then learn what a personal last layer can use.
-PERSONAL_PENALTY = 0.02
-# Lows are rare, so half of a batch is drawn from readings under this input level, 110 mg/dL.
-LOW_BATCH = 512
+PERSONAL_PENALTY = 0.007
+
+# The low network learns to tell the readings at which a warning is due, this many minutes before a
+# low, from those with none in the next hour. There are few lows, so its weights are held in hard.
+DUE_MIN = (9.5, 20.5)
+CLEAR_MIN = 60.0
+DUE_A_BATCH, CLEAR_A_BATCH = 64, 448
+LOW_WEIGHT_DECAY = 2.0
+# Its output is then scaled to be the chance of a low within this time.
+RISK_MIN = 30.5
+# About 100 lows, counting each of a person's variations.
+LEAST_DUE = 600
 
 
 @contextmanager
@@ -134,28 +147,65 @@ def fit_forecast(
 
 
 def fit_low(people: Sequence[Examples], shares: Floats, steps: int, seed: int) -> dict[str, Floats]:
-    inputs = torch.from_numpy(np.concatenate([person.inputs for person in people]))
-    ahead = np.concatenate([person.low_ahead for person in people])
-    counts = np.array([len(person.inputs) for person in people])
-    # Readings before a low are rare, so they are drawn more often and the odds put right after.
-    oversampling = 8.0
-    chances = np.repeat(shares / np.sqrt(counts), counts) * np.where(ahead, oversampling, 1)
-    draws = np.random.default_rng(seed).choice(
-        len(ahead), (steps, LOW_BATCH), p=chances / chances.sum()
-    )
-    batches, wanted = iter(torch.from_numpy(draws)), torch.from_numpy(ahead[:, None]).float()
+    """The weights, or none if there are too few lows to learn from."""
+    inputs = np.concatenate([person.inputs for person in people])
+    minutes = np.concatenate([person.low_in_min for person in people])
+    chances = np.repeat(shares.astype(float), [len(person.inputs) for person in people])
+    due, clear = (DUE_MIN[0] <= minutes) & (minutes <= DUE_MIN[1]), minutes > CLEAR_MIN
+    if min(due.sum(), clear.sum()) < LEAST_DUE:
+        return {}
+    random = np.random.default_rng(seed)
+
+    def draw(weights: NDArray[np.float64], *shape: int) -> NDArray[np.int64]:
+        return random.choice(len(weights), shape, p=weights / weights.sum())
+
+    # Readings far above a low teach little, so they are drawn less.
+    near = np.where(inputs[:, LEVEL] < 0, 1, 0.2)
+    draws = [
+        draw(chances * due, steps, DUE_A_BATCH),
+        draw(chances * clear * near, steps, CLEAR_A_BATCH),
+    ]
+    batches = iter(torch.from_numpy(np.hstack(draws)))
+    wanted = (torch.arange(DUE_A_BATCH + CLEAR_A_BATCH) < DUE_A_BATCH).float()
+    # Inputs are standardised as they are before a low. The sizes are positive, so signs hold.
+    centre, size = inputs[due].mean(0), inputs[due].std(0) + 0.1
+    given = torch.from_numpy((inputs - centre) / size)
     with _repeatable(seed):
         network = _Monotone("low", 1)
 
-        def loss() -> Tensor:
-            rows = next(batches)
-            log_odds = network.features(inputs[rows]) @ network.tensors["last"]
-            return functional.binary_cross_entropy_with_logits(log_odds, wanted[rows])
+        def log_odds(rows: Tensor) -> Tensor:
+            return (network.features(given[rows]) @ network.tensors["last"])[:, 0]
 
-        _descend([*network.tensors.values()], loss, steps, project=network.project)
+        def loss() -> Tensor:
+            return functional.binary_cross_entropy_with_logits(log_odds(next(batches)), wanted)
+
+        _descend([*network.tensors.values()], loss, steps, LOW_WEIGHT_DECAY, network.project)
+    rows = draw(chances * (minutes > 0), 100_000)
+    scores = log_odds(torch.from_numpy(rows)).detach().numpy()
+    slope, intercept = _logistic(scores, minutes[rows] <= RISK_MIN)
+
     arrays = network.arrays()
-    arrays["last"][CONSTANT] -= np.log(oversampling)
+    arrays["first"] /= size[:, None]
+    arrays["first_bias"] -= centre @ arrays["first"]
+    last = arrays["last"][:, 0]
+    last[:HIDDEN] /= size[DIRECT:]
+    last[CONSTANT] -= centre[DIRECT:] @ last[:HIDDEN]
+    last *= slope
+    last[CONSTANT] += intercept
     return arrays
+
+
+def _logistic(scores: Floats, happened: NDArray[np.bool_]) -> tuple[float, float]:
+    """The slope and intercept that turn scores into log odds: Platt's scaling."""
+    from scipy.optimize import minimize
+
+    signs = np.where(happened, -1.0, 1.0)
+    best = minimize(
+        lambda line: np.logaddexp(0, signs * (line[0] * scores + line[1])).mean(),
+        [1.0, 0.0],
+        bounds=[(0.1, 10), (-20, 20)],
+    )
+    return float(best.x[0]), float(best.x[1])
 
 
 def fit_dense(
@@ -165,7 +215,7 @@ def fit_dense(
     given, wanted = torch.from_numpy(inputs), torch.from_numpy(targets)
     sizes = [inputs.shape[1], *widths, targets.shape[1]]
     with _repeatable(seed):
-        weights = [_random(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
+        weights = [_random(*pair) for pair in pairwise(sizes)]
         biases = [torch.full((size,), 0.5, requires_grad=True) for size in sizes[1:]]
 
         def loss() -> Tensor:

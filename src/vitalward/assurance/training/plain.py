@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vitalward.assurance.training.examples import Person, outcomes
+from vitalward.assurance.training.examples import Person, about, outcomes
 from vitalward.errors import InputError
 from vitalward.models.forecast.layout import STEP_NS
 from vitalward.models.forecast.network import Floats
@@ -43,12 +43,12 @@ class PlainNetwork(NamedTuple):
 
 
 def load_plain(path: Path) -> PlainNetwork:
-    tensors, about = read_tensors(path, FORMAT)
+    tensors, origin = read_tensors(path, FORMAT)
     shapes = {f"weights{k}": SIZES[k : k + 2] for k in range(3)}
     shapes |= {f"bias{k}": (SIZES[k + 1],) for k in range(3)}
     if {name: tensor.shape for name, tensor in tensors.items()} != shapes:
         raise InputError(f"{path}: it is not 36-8-8-6: make one with `assure train --plain`")
-    return PlainNetwork([(tensors[f"weights{k}"], tensors[f"bias{k}"]) for k in range(3)], about)
+    return PlainNetwork([(tensors[f"weights{k}"], tensors[f"bias{k}"]) for k in range(3)], origin)
 
 
 def plain_examples(person: Person) -> tuple[Floats, Floats]:
@@ -87,4 +87,4 @@ def train_plain(people: Sequence[Person], *, steps: int = STEPS, seed: int = 0) 
     (first, first_bias), second, (last, bias) = fit_dense(given, wanted, SIZES[1:3], steps, seed)
     first = whitening @ first
     layers = [(first, first_bias - centre @ first), second, (last * size, bias * size + middle)]
-    return PlainNetwork(layers, {"people": len(people), "steps": steps, "seed": seed})
+    return PlainNetwork(layers, about(people, steps, seed))

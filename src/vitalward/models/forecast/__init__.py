@@ -1,7 +1,8 @@
 """Glucose forecasts, with their intervals, the risk of a low, and how far to trust them.
 
 `history` turns readings and doses into inputs, `network` maps those to a forecast, `personal` fits
-its last layer to the patient, and `uncertainty` models its error. docs/forecasts.md has the method.
+its last layer to the patient, `uncertainty` models its error and `shift` says when not to trust
+it. docs/forecasts.md has the method.
 """
 
 from vitalward.models.forecast.layout import HORIZONS_NS, REASONS, Reason

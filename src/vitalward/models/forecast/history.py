@@ -46,6 +46,10 @@ LEAST_HISTORY_NS = 14 * MINUTE
 # Readings this far apart are kept, so that a one-minute sensor fills three hours.
 KEPT_SPACING_NS = 100 * SECOND
 KEPT = 96
+# After a longer interval the last lags lie on one line, so roughness is taken over 15-minute steps.
+SLOW_MIN = 7.5
+# Beyond this, a faster sensor changes nothing that the network could have learned.
+FASTEST_MIN = 3.0
 
 # How long each running mean remembers, in minutes.
 NOW_MIN, TODAY_MIN, LEVEL_MIN, USUAL_MIN = 40.0, 360.0, 600.0, 7 * 1440.0
@@ -162,6 +166,8 @@ def _take(row: Any, time_ns: int, value: float, window: Any) -> None:
             row.recent_level = value
     else:
         bend = abs(window.glucose[0] - 2 * window.glucose[1] + window.glucose[2])
+        if minutes > SLOW_MIN:
+            bend = abs(window.glucose[0] - 2 * window.glucose[3] + window.glucose[5]) / 3
         row.interval_min += (minutes - row.interval_min) / 5
         row.rough_now += (bend - row.rough_now) * minutes / NOW_MIN
         row.rough_today += (bend - row.rough_today) * minutes / TODAY_MIN
@@ -228,7 +234,7 @@ def _follow_habits(habits: Any, time_ns: int, minutes: float, value: float, rate
 def _set_context(row: Any, time_ns: int, minutes: float, window: Any) -> None:
     context, habits = window.context, row.habits
     context[LAST_INTERVAL] = minutes / 5 - 1
-    context[USUAL_INTERVAL] = row.interval_min / 5 - 1
+    context[USUAL_INTERVAL] = max(row.interval_min, FASTEST_MIN) / 5 - 1
     context[ROUGH_NOW] = math.log(row.rough_now + 1) - 1.5
     context[ROUGH_TODAY] = math.log(row.rough_today + 1) - 1.5
     context[USUAL_LOWS] = 10 * math.sqrt(abs(habits.usual[LOW_SHARE])) - 1.5

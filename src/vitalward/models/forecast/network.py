@@ -47,7 +47,9 @@ BEND_MG_DL = 4.0
 CHANGE_MG_DL = 6 * (np.diff(LAGS_MIN) / 5) ** 0.85
 BOLUS_U = 3.0
 MEAL_G = 30.0
-# A dose input saturates here, so a mistyped dose cannot run away with the forecast.
+# That there was a dose says more than its size, so a dose input is concave: the lesser of two
+# lines. It saturates, so a mistyped dose cannot run away with the forecast.
+SMALL_DOSE_SLOPE, LARGE_DOSE_SLOPE, LARGE_DOSE_BASE = 4.0, 0.4, 0.7
 MOST_DOSE_INPUT = 5.0
 # A dose's share in each input by its age: triangles that peak at these minutes.
 _PEAKS_MIN = [0, 15, 35, 60, 100, 160, 5 * DOSE_STEPS]
@@ -88,7 +90,8 @@ def encode(window: Any, inputs: Floats) -> None:
                 inputs[INSULIN + k] += DOSE_SHARES[age, k] * window.bolus[age] / BOLUS_U
                 inputs[CARBS + k] += DOSE_SHARES[age, k] * window.carbs[age] / MEAL_G
     for k in range(INSULIN, INPUTS):
-        inputs[k] = min(inputs[k], MOST_DOSE_INPUT)
+        large = LARGE_DOSE_BASE + LARGE_DOSE_SLOPE * inputs[k]
+        inputs[k] = min(SMALL_DOSE_SLOPE * inputs[k], large, MOST_DOSE_INPUT)
 
 
 @kernel(fastmath={"contract"})

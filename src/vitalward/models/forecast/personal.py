@@ -15,7 +15,7 @@ from vitalward.models.forecast.network import Floats
 
 LEAST_WEIGHTS, MOST_WEIGHTS = weight_bounds("forecast")["last"]
 # The shipped weights count as much as this many five-minute examples of a feature of size 1.
-PRIOR_EXAMPLES = 100.0
+PRIOR_EXAMPLES = 60.0
 # Examples fade over 60 days, by a step at every 288th.
 FADE_EVERY = 288
 FADE = 1 - 1 / 60

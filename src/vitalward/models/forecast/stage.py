@@ -13,12 +13,12 @@ from vitalward.models.forecast.layout import ASSURED, FEATURES, STEP_NS, STEPS, 
 from vitalward.models.forecast.network import ACTIVATIONS, Floats, forecast, low_risk_percent
 from vitalward.models.forecast.personal import PERSONAL, learn
 from vitalward.models.forecast.profiles import pack_profile, unpack_profile
+from vitalward.models.forecast.shift import FALLING_STEP, SHIFT, note_fall, novelty
 from vitalward.models.forecast.uncertainty import (
     ABOVE,
     BELOW,
     CALIBRATION,
     PROCESS,
-    SHIFT,
     SIGMA,
     assurance_percent,
     calibrate,
@@ -141,6 +141,7 @@ def _follow(rows: Any, models: Any, given: Described, scratches: Any, out: Forec
         row, time_ns, now = rows[given.slots[i]], given.times_ns[i], np.float64(given.values[i])
         for k in range(row.made, row.made + AWAITED):
             _settle(row, model, row.awaited[k % AWAITED], time_ns, now)
+        minutes = (time_ns - row.last_ns) / MINUTE
         row.last_ns, row.last = time_ns, now
         if given.reasons[i] != Reason.NONE.value:
             continue
@@ -154,7 +155,8 @@ def _follow(rows: Any, models: Any, given: Described, scratches: Any, out: Forec
             out.upper[i, j] = path[j] + size * scales[ABOVE, j]
             out.spread[i, j] = size * scales[SIGMA, j]
         out.assurance[i] = assurance_percent(path[ASSURED], out.spread[i, ASSURED])
-        out.novelty[i] = variance
+        out.novelty[i] = novelty(row.shift, model.error.shift_limits, inputs, variance, minutes)
+        out.untrusted[i] = row.shift.untrusted
 
         since_ns = time_ns - row.awaited[(row.made - 1) % AWAITED].time_ns
         if since_ns >= AWAITED_SPACING_NS:
@@ -186,6 +188,9 @@ def _settle(row: Any, model: Any, made: Any, time_ns: int, now: float) -> None:
         if min(after_ns, before_ns) <= NEAR_NS:
             outcome, weight = row.last if after_ns < before_ns else now, 1.0
         calibrate(row.calibration, model.error, made, step, outcome, weight)
+        if step == FALLING_STEP:
+            sigma = made.size * row.calibration.scales[SIGMA, step]
+            note_fall(row.shift, (made.predicted[step] - outcome) / sigma, 5.0 * made.weight)
         if made.due == STEPS and made.weight > 0:
             _teach(row, model, made)
 

@@ -1,4 +1,4 @@
-"""The forecast's error: its expected size, intervals that adapt, and signs of a data shift.
+"""The forecast's error: its expected size, and intervals that adapt to each patient.
 
 A sparse Gaussian process gives the logarithm of the error's size in the present situation. Each
 patient then has three factors on that size for each horizon: to the interval's lower edge, to its
@@ -22,7 +22,6 @@ from vitalward.models.forecast.layout import (
     INSULIN,
     LEVEL,
     ROUGH_NOW,
-    SIGNS_OF_SHIFT,
     SITUATION,
     STEPS,
     USUAL_INTERVAL,
@@ -43,9 +42,7 @@ PRIOR_DEVIATION = 0.5
 LIMIT_SHARE = 0.2
 LEAST_LIMIT_MG_DL = 20.0
 
-UNFAMILIAR, NOISY, FALLING = range(SIGNS_OF_SHIFT)
 CALIBRATION = np.dtype([("scales", "f4", (3, STEPS))])
-SHIFT = np.dtype([("untrusted", "i8"), ("signs", "f4", SIGNS_OF_SHIFT)])
 PROCESS = np.dtype(
     [("situation", "f4", SITUATION), ("kernel", "f4", INDUCING), ("whitened", "f4", INDUCING)]
 )
