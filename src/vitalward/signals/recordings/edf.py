@@ -129,7 +129,8 @@ def read_edf(path: Path, options: ReadOptions) -> Contents:
         return _read(path, options)
     except InputError:
         raise
-    except (ValueError, ArithmeticError, IndexError):
+    # edfio raises the last for a signal in records that have no duration.
+    except (ValueError, ArithmeticError, IndexError, UnboundLocalError):
         raise InputError("it is not a whole, valid EDF file: copy or export it again") from None
 
 

@@ -1,0 +1,88 @@
+"""Fuzzes each parser with atheris: `python -m benchmarks.fuzzing [SECONDS] [TARGET...]`.
+
+One input may take 10 s and the process 2 GB. Kernels are not traced, but with NUMBA_BOUNDSCHECK=1
+and an empty NUMBA_CACHE_DIR they check every index. A fault's input is kept in `fuzzing-faults/`.
+"""
+
+import inspect
+import re
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+from tests.fuzz.targets import TARGETS
+
+FAULTS = Path("fuzzing-faults")
+EXTREMES = "nan", "inf", "-0", "1e308", "1e-320", "9" * 20, "9999-12-31", "0001-01-01", "null", "[]"
+
+
+def _trace_our_functions(atheris):
+    """numba cannot compile traced code, so modules that hold kernels are left out."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("vitalward.") and "kernel" not in inspect.getsource(module):
+            owners = [module, *(c for c in vars(module).values() if inspect.isclass(c))]
+            for function in {f for o in owners for f in vars(o).values() if inspect.isfunction(f)}:
+                if function.__module__ == name:
+                    atheris.instrument_func(function)
+
+
+def fuzz(name, seconds):
+    """Keeps the smallest input for each place that raises, and goes on."""
+    import atheris
+
+    run, seeds = TARGETS[name]
+    smallest = {}
+
+    def try_one(data):
+        try:
+            run(data)
+        except Exception as error:
+            ours = [
+                f
+                for f in traceback.extract_tb(error.__traceback__)
+                if "site-packages" not in f.filename
+            ]
+            fault = (
+                f"{name}-{type(error).__name__}-{Path(ours[-1].filename).stem}-{ours[-1].lineno}"
+            )
+            if len(data) < smallest.get(fault, len(data) + 1):
+                smallest[fault] = (FAULTS / fault).write_bytes(data)
+
+    corpus, words = Path(sys.argv[-1]), set(EXTREMES)
+    for index, seed in enumerate(seeds()):
+        run(seed)  # which also imports and compiles what it needs
+        (corpus / str(index)).write_bytes(seed)
+        words.update(word.decode() for word in re.findall(rb"[A-Za-z_/]{2,20}", seed))
+    (corpus / "words").write_text("".join(f'"{word}"\n' for word in sorted(words)))
+    _trace_our_functions(atheris)
+    caps = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2048", "-max_len=8192"]
+    caps.append(f"-dict={corpus / 'words'}")
+    options = [*caps, "-print_final_stats=1", f"-artifact_prefix={FAULTS}/{name}-", str(corpus)]
+    atheris.Setup([sys.argv[0], *options], try_one)
+    atheris.Fuzz()
+
+
+def main():
+    seconds, *names = sys.argv[1:] or ["60"]
+    FAULTS.mkdir(exist_ok=True)
+    print(f"{'parser':10}{'inputs':>10}  faults")
+    for name in names or TARGETS:
+        with tempfile.TemporaryDirectory() as corpus:
+            code = f"from benchmarks.fuzzing import fuzz; fuzz({name!r}, {int(seconds)})"
+            done = subprocess.run(
+                [sys.executable, "-c", code, corpus], capture_output=True, check=False
+            )
+        log = done.stderr.decode(errors="replace")
+        if not (count := re.search(r"number_of_executed_units: (\d+)", log)):
+            sys.exit(log[-2_000:])
+        faults = sorted(path.name for path in FAULTS.glob(f"{name}-*"))
+        print(f"{name:10}{int(count[1]):10,}  {' '.join(faults) or 'none'}", flush=True)
+    if any(FAULTS.iterdir()):
+        sys.exit(1)
+    FAULTS.rmdir()
+
+
+if __name__ == "__main__":
+    main()
