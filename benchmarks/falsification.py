@@ -123,12 +123,12 @@ def gradient_error(system, formula, point):
     return np.linalg.norm(gradient - differences) / np.linalg.norm(differences)
 
 
-def loop_gradient_errors(controller, formula, count):
-    """At random scenarios, with readings not rounded, which small differences could not see past."""
+def loop_gradient_errors(controller, formula, count, hours=12):
+    """At random scenarios. Readings are not rounded, or small differences would see nothing."""
     errors = []
     for seed in range(count):
         loop = Loop(virtual_patient(seed), controller, whole_readings=False)
-        system = Scenarios.of(loop, 12 * HOUR, {"attack_mg_dl": ATTACK_MG_DL})
+        system = Scenarios.of(loop, hours * HOUR, {"attack_mg_dl": ATTACK_MG_DL})
         errors.append(
             gradient_error(system, formula, np.random.default_rng(seed).random(system.size))
         )

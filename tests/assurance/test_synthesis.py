@@ -94,7 +94,7 @@ def test_a_file_that_holds_no_controller_is_refused(tmp_path, content):
 
 
 def test_a_short_training_beats_basal_bolus_on_unseen_patients(tmp_path):
-    options = ["--rounds", "2", "--effort", "0.15", "--unseen", "200", "--format", "json", "--out"]
+    options = ["--rounds", "2", "--effort", "0.1", "--unseen", "200", "--format", "json", "--out"]
     done = CliRunner().invoke(app, [*options, str(tmp_path / "own.safetensors")])
     found = json.loads(done.stdout)
     rates, stages = found["violation_rates"], found["stages"]
