@@ -121,6 +121,55 @@ tests:
     expect:
       - {alert: Asystole, raised: 14s, priority: high}
 
+  - name: an ectopic beat in a good pulse does not, though it drops a pulse
+    every: 250ms
+    series:
+      beat_gap: *flat
+      pulse_gap: 0.5x70 0+0.25x10 0.5x40
+      pulse_rate: 55x120
+      ppg_quality: 1x80 0.7x20 1x20
+    expect:
+      - {alert: Asystole, raised: 14s, priority: medium}
+
+  - name: a pulse that stays doubtful does
+    every: 250ms
+    series: {beat_gap: *flat, pulse_gap: 0.5x120, pulse_rate: 70x120, ppg_quality: 1x64 0.7x56}
+    expect:
+      - {alert: Asystole, raised: 14s, priority: high}
+
+  - name: a pause of 3.5 s in a good ECG is bradycardia once it ends, and in a poor one is not
+    every: 500ms
+    series:
+      heart_rate: 70x100
+      beat_gap: 0.5x10 0+0.5x8 0.5x42 0+0.5x8 0.5x32
+      ecg_quality: 1x50 0.6x50
+    expect:
+      - {alert: Bradycardia, raised: 9s, priority: high}
+
+  - name: a clear ECG shows a tachycardia in 1 s
+    every: 1s
+    series: {heart_rate: 70x10 180x2 70x15, ecg_quality: 1x27}
+    expect:
+      - {alert: Tachycardia, raised: 11s}
+
+  - name: a run in the second lead is one alert, unless the first lead is good and clearer
+    every: 1s
+    series:
+      ventricular_run: 0x90
+      ecg_quality: 1x60 0.6x30
+      ventricular_run_2: 0x5 5 0x5 5 0x28 5 0x29 5 0x19
+      ecg_2_quality: 1x30 0.6x60
+    expect:
+      - {alert: VentricularTachycardia, onset: 5s, raised: 5s, resolved: 22s, priority: high}
+      - {alert: VentricularTachycardia, onset: 70s, raised: 70s, resolved: 81s}
+
+  - name: a QRS that was always wide, or is so briefly, is no alert, and one that stays so is
+    every: 1s
+    series:
+      wide_qrs: 1x300 0x200 1x50 0x200 1x400 0x200
+    expect:
+      - {alert: QrsWidened, raised: 810s, resolved: 1300s, priority: low}
+
   - name: a slow heart, then a fast one
     every: 1s
     series:
@@ -177,7 +226,7 @@ tests:
         raised: 12s
         resolved: 29s
         priority: high
-        summary: "Ventricular tachycardia: 6 ventricular beats in a row at over 100 /min"
+        summary: "Ventricular tachycardia: 4 or more beats in a row at over 100 /min"
 
   - name: a calm, good pulse lowers ventricular alarms to medium
     every: 1s

@@ -16,7 +16,7 @@ from vitalward.models.fibrillation import FIBRILLATION_FIELDS, POLES, WINDOW_TIC
 from vitalward.models.grid import CELL_NS
 from vitalward.models.peaks import DROPOUT_CELLS, TICK_CELLS
 from vitalward.models.rhythm import Rhythm
-from vitalward.models.runs import RUN_FIELDS, ventricular_run
+from vitalward.models.runs import RUN_FIELDS, count_beat, ventricular_run
 from vitalward.signals.cells import Cells
 from vitalward.signals.state import StateTable
 
@@ -57,7 +57,8 @@ def _splice(row: Any, cell: int, value: float) -> None:
     skipped = cell - row["cell"] - 1
     if not 0 <= skipped <= DROPOUT_CELLS:
         skipped = RING
-        row["ticks"] = row["lasted_s"] = row["run"] = 0
+        row["ticks"] = row["lasted_s"] = row["run"] = row["odd"] = 0
+        row["held_until"] = _LONG_AGO
         row["beats"][0] = row["beats"][1] = row["usual_cell"] = cell - RING
     for missed in range(cell - skipped, cell):
         _store(row["slopes"], missed, 0.0)
@@ -124,7 +125,8 @@ def _follow(rows: Any, slots: Any, cells: Cells, rhythm: Rhythm) -> NDArray[np.f
             ):
                 middle = (beats.times_ns[beat] + CELL_NS // 2) // CELL_NS + LAG
                 calm = row["ticks"] >= WINDOW_TICKS and not row["lasted_s"] and row["run"] < 3
-                classify(row, middle, calm)
+                strangeness, widening = classify(row, middle, calm)
+                count_beat(row, middle, strangeness, widening, beats.quality[beat])
                 beat += 1
             if last % TICK_CELLS:
                 continue

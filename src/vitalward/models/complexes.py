@@ -180,11 +180,11 @@ def _vote(row: Any, cell: int, votes: Index) -> None:
 
 
 @kernel
-def classify(row: Any, cell: int, may_learn: bool) -> None:
-    """Take in the beat at a cell."""
+def classify(row: Any, cell: int, may_learn: bool) -> tuple[float, float]:
+    """Take in the beat at a cell. Its strangeness and widening, or zeros if none is usual yet."""
     beats = row["beats"]
     if cell - SHIFT - BEFORE <= row["cell"] - RING:
-        return
+        return 0.0, 0.0
     interval, known = cell - beats[0], row["votes"] >= KNOWN
     strangeness, like, widening, aligned = compare(row, cell, np.int64(SHIFT))
     punctual = abs(interval - row["usual_interval"]) < PUNCTUAL * row["usual_interval"]
@@ -215,6 +215,7 @@ def classify(row: Any, cell: int, may_learn: bool) -> None:
                 _vote(row, cell, -1 if wider or not known else -DISSENT)
     row["doubted"] = not is_usual
     beats[1], beats[0] = beats[0], cell
+    return (strangeness, widening) if known else (0.0, 0.0)
 
 
 @kernel

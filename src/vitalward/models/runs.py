@@ -3,6 +3,9 @@
 The beat detector looks for sharp turns, so it passes over the bluntest ventricular beats and is
 slow to accept the rest. Whenever a usual beat is overdue, the steepest waves are therefore taken
 from the waveform itself, and each strange one is traced back through the copies before it.
+
+That misses a run whose shape changes from beat to beat, or one beat of which passes for the usual
+one under an artefact. So the detector's own beats are counted too, if too clear to be noise.
 """
 
 from typing import Any
@@ -19,6 +22,7 @@ from vitalward.models.complexes import (
     SAME,
     SPAN,
     WIDE,
+    WIDE_RATIO,
     compare,
     is_displaced,
     match,
@@ -42,7 +46,16 @@ VENTRICULAR, FUSED = 1.0, 0.5  # the strangeness of a run's last beat, and of th
 KINDRED, NEARER, SIZE_STEP = 0.6, 0.25, 2.5
 COHERENT = 0.85  # their mean correlation, which noise seldom reaches
 
-RUN_FIELDS = [("searched", "i8"), ("run", "i8"), ("run_cell", "i8")]
+CLEAR = 0.85  # the mean quality of detected beats that need not be alike
+SHOWN = 50  # a run that is found late is still held for this long
+
+RUN_FIELDS = [
+    *((name, "i8") for name in ("searched", "run", "run_cell", "held_until")),
+    ("odd", "i8"),  # detected beats in a row that are unlike the usual one and no narrower
+    ("odd_cells", "i8", (TRACED,)),  # by that count, modulo TRACED
+    ("odd_qualities", "f4", (TRACED,)),
+    ("odd_wide", "i1", (TRACED,)),  # whether it is plainly ventricular
+]
 
 
 @kernel
@@ -84,6 +97,41 @@ def _trace_back(row: Any, last: int, strange: bool) -> tuple[int, float]:
 
 
 @kernel
+def _extend(row: Any, cell: int, count: int, interval: float) -> None:
+    """Take in a run that ends at a cell."""
+    if count >= TRACED - 2 and row["run"]:
+        # Two waves of one beat may both be taken, so a long run is counted by its period.
+        beats = int((cell - row["run_cell"]) / interval + 0.25)
+        if beats <= 0 and count <= row["run"]:
+            return
+        count = max(count, row["run"] + beats)
+    if count >= row["run"]:
+        row["run"], row["run_cell"] = count, cell
+        row["held_until"] = max(row["held_until"], cell + HELD, row["cell"] + SHOWN)
+
+
+@kernel
+def count_beat(row: Any, cell: int, strangeness: float, widening: float, quality: float) -> None:
+    """Take in a detected beat, which may end a run of clear ones or extend it."""
+    if not (strangeness > FUSED and widening > 1):
+        row["odd"] = 0
+        return
+    place, is_wide = row["odd"] % TRACED, strangeness > VENTRICULAR and widening > WIDE_RATIO
+    row["odd_cells"][place], row["odd_qualities"][place] = cell, quality
+    row["odd_wide"][place] = is_wide
+    row["odd"] += 1
+    count, interval, wide, qualities = 0, np.inf, np.int64(is_wide), quality
+    for steps in range(1, min(row["odd"], TRACED)):
+        earlier = (place - steps) % TRACED
+        wide, qualities = wide + row["odd_wide"][earlier], qualities + row["odd_qualities"][earlier]
+        span = cell - row["odd_cells"][earlier]
+        if span <= steps * FAST and wide >= 2 and qualities >= (steps + 1) * CLEAR:
+            count, interval = steps + 1, span / steps
+    if count:
+        _extend(row, cell, count, interval)
+
+
+@kernel
 def _consider(row: Any, cell: int) -> None:
     """Take in a steep wave, which may end a run, extend one or be a usual beat."""
     size, width = measure(row["slopes"], start_of(cell))
@@ -98,16 +146,8 @@ def _consider(row: Any, cell: int) -> None:
     if not strange and width < WIDE:
         return
     count, interval = _trace_back(row, cell, strange)
-    if count < 2 or (strange and is_displaced(row, interval, widening)):
-        return
-    if count >= TRACED - 2 and row["run"]:
-        # Two waves of one beat may both be taken, so a long run is counted by its period.
-        beats = int((cell - row["run_cell"]) / interval + 0.25)
-        if not beats and count <= row["run"]:
-            return
-        count = max(count, row["run"] + beats)
-    if count >= row["run"]:
-        row["run"], row["run_cell"] = count, cell
+    if count > 1 and not (strange and is_displaced(row, interval, widening)):
+        _extend(row, cell, count, interval)
 
 
 @kernel
@@ -126,7 +166,7 @@ def _is_steepest(slopes: Any, cell: int) -> bool:
 def ventricular_run(row: Any) -> int:
     """The beats in the run that is under way or has just ended."""
     now, slopes = row["cell"], row["slopes"]
-    if now - row["run_cell"] > HELD:
+    if now > row["held_until"]:
         row["run"] = 0
     if now - row["usual_cell"] > min(row["usual_interval"], 100) + OVERDUE:
         first = max(row["searched"], row["usual_cell"] + SHORTEST, now - RING // 2)
