@@ -11,6 +11,7 @@ EXPECTED = {
     ("bed-2", "Asystole"),
     ("bed-4", "EcgManipulated"),
     ("bed-5", "GlucoseManipulated"),
+    ("bed-9", "GlucoseLowExpected"),
 }
 
 

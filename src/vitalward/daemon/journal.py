@@ -23,11 +23,15 @@ from vitalward.signals.times import FOREVER, SECOND
 from vitalward.store import alerts, aside, backfill, blocks, log, samples, verdicts
 from vitalward.store.alerts import StoredAlert
 from vitalward.store.database import Database
+from vitalward.store.partitions import Share
 
 # Each patient is checkpointed this often, at a moment of their own so that the work is even. It
 # bounds both the frames held in memory and the log that a restart reads.
 CHECKPOINT_EVERY_S = 60.0
-# Sooner after a late frame, which is judged only from the store, and after this many samples.
+# Profiles change slowly and repeat what is in the state, so most checkpoints leave them out.
+PROFILES_EVERY_S = 3_600.0
+# A checkpoint is sooner after a late frame, which is judged only from the store, and after this
+# many samples.
 CHECKPOINT_AFTER_LATE_S = 1.0
 CHECKPOINT_AFTER_SAMPLES = 50_000
 # A frame costs about as much memory and time as this many samples.
@@ -61,6 +65,7 @@ class Writes:
     checkpoints: list[log.Checkpoint] = field(default_factory=list)
     moved: list[Frame] = field(default_factory=list)
     keep_log_from: int = 0
+    share: Share = field(default_factory=Share)
 
     def __bool__(self) -> bool:
         return bool(self.entry or self.alerts or self.spans or self.ranges or self.checkpoints)
@@ -76,10 +81,13 @@ class Written:
 class Journal:
     """`step`, `write` and `forget_moved` are one batch. No other may come between them."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, share: Share | None = None) -> None:
         self.pipeline = Pipeline(policy, "live")
+        self.share = share or Share()
         self._position = 0
         self._tails: dict[str, _Tail] = {}  # oldest first
+        # By patient: until when the stored profiles will do, and the models that they are of.
+        self._profiled: dict[str, tuple[float, set[str]]] = {}
 
     def tail(self, patient: str) -> list[Frame]:
         """A patient's newest frames. Take them before reading the store, so that none is missed."""
@@ -98,11 +106,13 @@ class Journal:
         pipeline.awake_ns = FOREVER
         writes = Writes(now_ns)
         with database.read() as connection:
-            for saved in log.checkpoints(connection):
+            for saved in log.checkpoints(connection, self.share.owns):
                 positions[saved.patient] = saved.position
                 if not pipeline.load(saved.patient, saved.state, saved.profiles):
                     unfit.append(saved.patient)
-            for self._position, received_ns, logged in log.entries(connection):
+            for self._position, received_ns, logged in log.entries(
+                connection, 0, self.share.partitions
+            ):
                 frames = [frame for frame in logged if positions[frame.patient] < self._position]
                 if frames:
                     self._take(frames, pipeline.update(frames, received_ns), 0.0, writes)
@@ -112,13 +122,29 @@ class Journal:
                 for (_, signal), (_, end_ns) in samples.extents(connection, [patient]).items():
                     if signal not in DERIVED:
                         writes.ranges.append(backfill.Range(patient, signal, end_ns, end_ns))
-        with database.write() as connection:
+        with database.write(in_turn=False) as connection:
             write(connection, writes)
         return unfit
 
+    def adopt(self, other: "Journal") -> None:
+        """Between batches, take over the partitions that another has just restored."""
+        for patient in other.pipeline.patients:
+            self.pipeline.load(patient, other.pipeline.save(patient), {})
+        self._position = max(self._position, other._position)
+        tails = (self._tails | other._tails).items()
+        self._tails = dict(sorted(tails, key=lambda item: item[1].position))
+        self.share.partitions |= other.share.partitions
+
+    def drop(self, share: Share) -> None:
+        """Between batches, leave some partitions as a crash would."""
+        self.share.partitions -= share.partitions
+        for patient in list(filter(share.owns, reversed(self.pipeline.patients))):
+            self.pipeline.forget(patient)
+            self._tails.pop(patient, None)
+
     def step(self, frames: list[Frame], now_ns: int, clock_s: float) -> tuple[Outcome, Writes]:
         """Judge a batch. `clock_s` is a steady clock, which only schedules checkpoints."""
-        writes = Writes(now_ns)
+        writes = Writes(now_ns, share=self.share)
         if frames:
             frames.sort(key=attrgetter("start_ns"))
             self._position += 1
@@ -139,6 +165,7 @@ class Journal:
         self._tail(patient, 0.0).due_s = -np.inf
 
     def save_all_soon(self) -> None:
+        self._profiled.clear()
         for tail in self._tails.values():
             tail.due_s = min(tail.due_s, 0.0)
 
@@ -193,8 +220,11 @@ class Journal:
             if budget < 0 and due_s != -np.inf:
                 break
             tail, profiles = self._tails[patient], pipeline.profiles(patient)
-            state = pipeline.save(patient)
-            writes.checkpoints.append(log.Checkpoint(patient, self._position, state, profiles))
+            until_s, models = self._profiled.get(patient, (-np.inf, set()))
+            if renews := clock_s > until_s or models != profiles.keys() or due_s == -np.inf:
+                self._profiled[patient] = clock_s + PROFILES_EVERY_S, set(profiles)
+            state, kept = pipeline.save(patient), profiles if renews else {}
+            writes.checkpoints.append(log.Checkpoint(patient, self._position, state, kept, renews))
             writes.moved += tail.frames
             budget -= tail.cost + len(state) // 2
             tail.due_s = FOREVER
@@ -205,7 +235,7 @@ class Journal:
 
 def write(connection: Connection, writes: Writes) -> Written:
     if writes.entry:
-        log.add(connection, writes.entry)
+        log.add(connection, writes.entry, writes.share.count)
     for patient, signal, span in writes.spans:
         verdicts.overwrite(connection, patient, signal, span)
     ranges, conflicts = list(writes.ranges), []
@@ -215,7 +245,7 @@ def write(connection: Connection, writes: Writes) -> Written:
         aside.keep(connection, "conflict", conflicts)
         ranges += _unjudged(connection, added.late)
         log.save_checkpoints(connection, writes.checkpoints)
-        log.trim(connection, writes.keep_log_from)
+        log.trim(connection, writes.keep_log_from, writes.share.partitions)
     backfill.add(connection, ranges)
     news = alerts.record(connection, writes.alerts, writes.now_ns)
     return Written(news, {one.patient for one in ranges}, len(conflicts))

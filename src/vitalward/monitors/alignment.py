@@ -68,10 +68,17 @@ class Aligner:
         self._held = self._table.rows["held"]
 
     def save(self, slot: int) -> bytes:
+        """Nothing for a lone signal, whose samples are its rows."""
+        if self._is_plain:
+            return b""
+        if not len(self._waiting):
+            return self._table.save(slot)
         first, stop = np.searchsorted(self._waiting["slot"], (slot, slot + 1))
         return self._table.save(slot) + self._waiting[first:stop].tobytes()
 
     def load(self, slot: int, saved: bytes) -> bool:
+        if self._is_plain:
+            return True
         size = len(self._table.save(slot))
         fits = self._table.load(slot, b"" if len(saved[size:]) % _SAMPLE.itemsize else saved[:size])
         mine = np.frombuffer(saved[size:] if fits else b"", _SAMPLE).copy()

@@ -113,9 +113,10 @@ class Episodes:
         if not self.rule.applies_to(self._patients[slot]):
             return {}
         return {
-            name: part.save(slot)
+            name: saved
             for name, part in self._parts.items()
             if not (isinstance(part, Monitor) and part.is_blank(slot))
+            if (saved := part.save(slot))
         }
 
     def load(self, slot: int, parts: Mapping[str, bytes], alert: Alert | None) -> None:

@@ -24,12 +24,16 @@ class Entry(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
-    """`state` is a cache that another release may rebuild. `profiles`, by model, are kept."""
+    """`state` is a cache that another release may rebuild. `profiles`, by model, are kept.
+
+    Unless it `renews_profiles` it has none, and those in the store stand.
+    """
 
     patient: str
     position: int
     state: bytes
     profiles: Mapping[str, bytes]
+    renews_profiles: bool = True
 
 
 def add(connection: Connection, entry: Entry, partitions: int = 1) -> None:
@@ -81,8 +85,8 @@ def tail(connection: Connection, patient: str) -> list[Frame]:
 def save_checkpoints(connection: Connection, saved: Sequence[Checkpoint]) -> None:
     rows = [{"patient": c.patient, "position": c.position, "state": c.state} for c in saved]
     upsert(connection, schema.checkpoints, rows)
-    patients = [checkpoint.patient for checkpoint in saved]
-    connection.execute(delete(schema.profiles).where(schema.profiles.c.patient.in_(patients)))
+    if patients := [checkpoint.patient for checkpoint in saved if checkpoint.renews_profiles]:
+        connection.execute(delete(schema.profiles).where(schema.profiles.c.patient.in_(patients)))
     profiles = [
         {"patient": checkpoint.patient, "model": model, "profile": profile}
         for checkpoint in saved

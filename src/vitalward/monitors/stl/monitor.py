@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vitalward.errors import InputError
-from vitalward.monitors.stl import blocks, engine
+from vitalward.monitors.stl import blocks, engine, packing
 from vitalward.monitors.stl.formula import Formula
 from vitalward.monitors.stl.memory import NODE, STREAM, VECTOR, WORD, Floats, Ints, release
 from vitalward.monitors.stl.operators import CONSTANT
@@ -20,7 +20,7 @@ from vitalward.monitors.stl.results import Layout, Result
 from vitalward.monitors.stl.syntax import MAX_WINDOW_NS, parse
 from vitalward.signals.times import FOREVER, NEVER
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 MAX_SIGNALS = 60  # Each has a bit of a word.
 MAX_STREAMS = 1_000_000
 MAX_BYTES = 256 * 2**20
@@ -29,9 +29,9 @@ _INT, _FLOAT = np.dtype(np.int64), np.dtype(np.float64)
 _Array, _contiguous = np.ndarray, np.ascontiguousarray  # `update` counts its nanoseconds.
 _NO_INTS = np.zeros(0, np.int64)
 _ABSENT = np.int64(engine.ABSENT).view(np.float64)
-_ROOM, _ROWS, _OLDEST, _LAST, _OVERFLOWS = (
+_ROOM, _ROWS, _LAST, _OVERFLOWS = (
     STREAM.names.index(name)  # type: ignore[union-attr]
-    for name in ("room", "rows", "oldest", "last_ns", "overflows")
+    for name in ("room", "rows", "last_ns", "overflows")
 )
 
 
@@ -174,22 +174,19 @@ class Monitor:
             self._headers = np.vstack([self._headers, np.tile(self._program.blank, (more, 1))])
             self._latest_ns = np.concatenate([self._latest_ns, np.full(more, NEVER)])
             self._owned[0] = self._headers
-            self._program.record["headers"] = self._headers.ctypes.data
+            self._program.record["headers"] = self._headers_at = self._headers.ctypes.data
             self._program.record["latest"] = self._latest_ns.ctypes.data
         self._program.record["streams"] = self.streams = max(slots, self.streams)
 
     def is_blank(self, slot: int) -> bool:
-        return bool(self._latest_ns[slot] == NEVER)
+        return self._latest_ns.item(slot) == NEVER
 
     def save(self, slot: int) -> bytes:
         """A stream's windows and parameters, for a monitor of the same formula and options."""
-        header = self._headers[: self.streams][slot]
-        cells = np.zeros((self._program.columns, header[_ROWS] - header[_OLDEST]), np.int64)
-        blocks.export(self._address, header.ctypes.data, cells)
-        cells[0, 1:] -= cells[0, :-1].copy()  # Steps in time compress better than times.
-        # zlib's usual 256 kB of tables take longer to clear than a stream takes to compress.
-        packer = zlib.compressobj(level=1, wbits=10, memLevel=3)
-        body = packer.compress(header[_ROWS:].tobytes() + cells.tobytes()) + packer.flush()
+        if not 0 <= slot < self.streams:
+            raise IndexError(slot)
+        header = self._headers_at + int(slot) * self._program.blank.nbytes
+        body = packing.pack(self._address, header, _ROWS).tobytes()
         return self._check(body) + body
 
     def load(self, slot: int, saved: bytes) -> bool:
@@ -199,7 +196,7 @@ class Monitor:
         header[:], self._latest_ns[: self.streams][slot] = self._program.blank, NEVER
         if saved[:4] != self._check(body):
             return False
-        words = np.frombuffer(zlib.decompress(body), np.int64)
+        words = packing.unpack(np.frombuffer(body, np.uint8))
         cells = words[len(header) - _ROWS :].reshape(self._program.columns, -1).copy()
         if cells.shape[1] > self._max_rows:
             return False
