@@ -43,10 +43,10 @@ def rhythm_series(recording):
         zero, offsets = np.zeros(1, np.int64), np.array([0, len(samples)])
         timing = zero, np.array([SECOND / rate_hz]), np.array([float(rate_hz)]), np.zeros(1, bool)
         segments = Segments(zero, *timing, offsets, samples.astype(np.float32))
-        detector = BeatDetector() if signal == "ecg" else PulseDetector()
+        detector = BeatDetector() if signal.startswith("ecg") else PulseDetector()
         rhythm, cells = detector.trace(segments)
         slots, times_ns, *columns = rhythm.ticks
-        if signal == "ecg":
+        if signal.startswith("ecg"):
             columns += Arrhythmias().update(zero, rhythm, cells)
         for name, values in zip(RHYTHM_SIGNALS[signal], columns, strict=True):
             series[name] = Series(slots, times_ns, values)
