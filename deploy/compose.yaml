@@ -19,6 +19,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
+    init: true
     stop_grace_period: 90s
     ulimits:
       nofile: 65536

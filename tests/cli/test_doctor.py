@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from tests.daemon.mqtt.mosquitto import PASSWORD, Mosquitto
 from tests.daemon.receivers import Receiver
+from tests.store.postgres import postgres  # noqa: F401
 from vitalward.cli import app
 from vitalward.signals.frames import Readings
 from vitalward.signals.times import DAY
@@ -84,6 +85,14 @@ def test_the_broker_is_logged_in_to(doctor, tmp_path, free_port, program):
         wrong = broker.url(password="wrong")
         assert "check the username and password" in doctor(f"broker: {wrong}")["broker"]
     assert "check that it runs" in doctor(f"broker: {broker.url()}")["broker"]
+
+
+def test_postgresql_is_reached_before_and_after_it_holds_a_store(doctor, tmp_path, request):
+    url = request.getfixturevalue("postgres").new_database()
+    assert "none yet" in doctor(f"database: {url}", "ok")["store"]
+    Database(tmp_path, create=True, url=url).close()
+    assert "has format 1" in doctor(f"database: {url}", "ok")["store"]
+    assert "does not exist" in doctor(f"database: {url}x")["store"]
 
 
 def test_an_address_that_another_program_holds_fails(doctor):

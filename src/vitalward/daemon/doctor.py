@@ -17,23 +17,24 @@ from typing import Literal, NamedTuple
 
 import aiomqtt
 from cryptography import x509
-from sqlalchemy import func, select
+from sqlalchemy import func, inspect, select
+from sqlalchemy.exc import DBAPIError
 
+from vitalward.daemon.conditions import DISK_WARNING
 from vitalward.daemon.future import TOLERANCE_NS
-from vitalward.daemon.mqtt.broker import _mend
+from vitalward.daemon.listening import broker_addresses
+from vitalward.daemon.mqtt.broker import mend_for
 from vitalward.daemon.mqtt.link import Link
 from vitalward.daemon.notifiers import make_notifiers
 from vitalward.daemon.release import Release
 from vitalward.daemon.service import Daemon
-from vitalward.daemon.ward import DISK_WARNING
 from vitalward.errors import InputError
-from vitalward.sensor.address import parse_url
+from vitalward.sensor.address import Address
 from vitalward.settings import Policy, Settings
-from vitalward.settings.addresses import is_loopback
 from vitalward.settings.files import parse_address
 from vitalward.signals.times import format_duration, to_ns
 from vitalward.store import alerts, keys, schema
-from vitalward.store.database import FILE_NAME, Database, address_in
+from vitalward.store.database import FILE_NAME, Database, address_in, cause, server_at
 from vitalward.store.operations import erasure
 from vitalward.store.operations.copying import MOVED_NAME
 from vitalward.store.operations.files import MB
@@ -69,15 +70,15 @@ def examine(settings: Settings, policy: Policy) -> Iterator[Finding]:
             yield from (Finding(name, *said) for said in check(settings))
         except InputError as error:
             yield Finding(name, "failed", str(error))
+        except DBAPIError as error:
+            yield Finding(name, "failed", f"the database: {cause(error)}")
         except OSError as error:
             yield Finding(name, "failed", f"{error.filename or name}: {error.strerror}")
 
 
 def _settings(settings: Settings, policy: Policy) -> Said:
     """A daemon checks its addresses and secrets as it is made, before it opens anything."""
-    daemon = Daemon(settings, policy, lambda: policy)
-    daemon._address("http")
-    Release(daemon)
+    Release(Daemon(settings, policy, lambda: policy))
     for site in settings.nightscout:
         site.token(), site.secret()
     yield "ok", f"{len(policy.rule_set.rules)} rules"
@@ -95,8 +96,8 @@ def _notifications(settings: Settings) -> Said:
 
 def _certificates(settings: Settings) -> Said:
     channels = [*settings.notifications.channels.values(), settings.notifications.heartbeat]
-    trusting = [*channels, *settings.nightscout, settings.fhir]
-    authorities = [settings.broker_ca_file, *(one and one.ca_file for one in trusting)]
+    trusting = [*channels, *settings.nightscout, settings.fhir, settings.cluster]
+    authorities = [settings.broker_ca_file, *(one.ca_file for one in trusting if one)]
     if settings.tls:
         yield _validity(settings.tls.certificate, _read_certificates(settings.tls.certificate)[0])
         if settings.tls.key.stat().st_mode & 0o007:
@@ -140,13 +141,22 @@ def _disk(settings: Settings) -> Said:
 
 def _open(settings: Settings) -> Database | None:
     data_dir = settings.data_dir
-    exists = address_in(data_dir) or (data_dir / FILE_NAME).exists()
-    return Database(data_dir) if exists else None
+    url, has_file = address_in(data_dir), (data_dir / FILE_NAME).exists()
+    if settings.database and has_file and not url:
+        raise InputError(f"{data_dir}: holds a SQLite store, so `database` needs `vitalward move`")
+    if url := settings.database or url:
+        engine = server_at(url).engine()
+        try:
+            if not inspect(engine).has_table(schema.store_format.name):
+                return None
+        finally:
+            engine.dispose()
+    return Database(data_dir, url=url) if url or has_file else None
 
 
 def _store(settings: Settings) -> Said:
     if (database := _open(settings)) is None:
-        yield "ok", f"{settings.data_dir}: has none yet; `vitalward run` makes it"
+        yield "ok", "there is none yet; `vitalward run` makes it"
         return
     with database, database.read() as connection:
         yield "ok", f"{database}: has format {schema.FORMAT_VERSION}"
@@ -171,7 +181,7 @@ def _clock(settings: Settings) -> Said:
         yield "ok", "is synchronised"
     try:
         database = _open(settings)
-    except InputError:  # the store's check says why
+    except (InputError, DBAPIError):  # the store's check says why
         return
     if database is None:
         return
@@ -194,11 +204,8 @@ def _broker(settings: Settings) -> Said:
     if not settings.broker:
         yield "ok", f"none: devices connect to the daemon, at {settings.listen}"
         return
-    address = parse_url(settings.broker, settings.broker_ca_file)
-    if not (is_loopback(address.host) or address.tls or settings.tls_by_proxy):
-        raise InputError(f"{address}: was not tried, as the password would go unencrypted")
 
-    async def log_in() -> None:
+    async def log_in(address: Address) -> None:
         link = Link(address, f"{settings.broker_client_id}-doctor")
         try:
             async with link:
@@ -206,12 +213,14 @@ def _broker(settings: Settings) -> Said:
         finally:
             link.abandon()
 
-    try:
-        asyncio.run(log_in())
-    except aiomqtt.MqttError as error:
-        yield "failed", f"{address}: {error}: {_mend(error) or 'check that it runs there'}"
-    else:
-        yield "ok", f"{address}: accepts the login"
+    for address in broker_addresses(settings):
+        try:
+            asyncio.run(log_in(address))
+        except aiomqtt.MqttError as error:
+            mend = mend_for(error, "its topics") or "check that it runs there"
+            yield "failed", f"{address}: {error}: {mend}"
+        else:
+            yield "ok", f"{address}: accepts the login"
 
 
 def _daemon(settings: Settings) -> Said:
@@ -255,5 +264,5 @@ def _try_listening(key: str, address: str) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server((host, port), family=family).close()
     except OSError as error:
-        cause = "is taken" if error.errno == errno.EADDRINUSE else "is not one that we can use"
-        raise InputError(f"{key} {address} {cause}; choose another") from None
+        why = "is taken" if error.errno == errno.EADDRINUSE else "is not one that we can use"
+        raise InputError(f"{key} {address} {why}; choose another") from None

@@ -29,6 +29,8 @@ async def run(daemon: "Daemon") -> None:
         return
     deleted = daemon.metrics.counter("rows_expired", "Blocks and readings deleted as too old.")
     while True:
+        while daemon.problem:  # noqa: ASYNC110  (a worker has no patients until it is ready)
+            await asyncio.sleep(1)
         due_s, count = time.monotonic() + PASS_EVERY_S, 0
         assert daemon.ward
         for patient in list(daemon.ward.pipeline.patients):

@@ -11,7 +11,6 @@ from tests.store.test_handling import episode
 from vitalward.cli import app
 from vitalward.security.audit import AuditChain
 from vitalward.security.keys import DeviceKey, Grant
-from vitalward.settings import load_settings
 from vitalward.signals.frames import Readings, Waveform
 from vitalward.signals.times import SECOND
 from vitalward.store import accounts, alerts, audit, codecs, keys, log, pending, samples, schema
@@ -42,7 +41,7 @@ def stock(data_dir, url=None):
     """Returns each patient's device."""
     with Database(data_dir, create=True, url=url) as database, database.write() as connection:
         key_file = keys.adopt_key_file(connection, data_dir, None)
-        Terms.of(*load_settings(None)).save(connection)
+        Terms({}, {}, {}, {}).save(connection)
         devices = {patient: _admit(connection, key_file, patient) for patient in (GONE, KEPT)}
         for position in range(1, 40):
             frames = [_ecg(patient, 100 + position) for patient in devices]
@@ -72,7 +71,7 @@ def _admit(connection, key_file, patient):
     keys.add(connection, key_file, key, "secret", 1)
     keys.save_records(connection, {key.id: mark(patient)}, 1)
     codecs.allow(connection, device.username, ["wavelet"], "nurse", 1)
-    glucose = Readings(patient, "glucose", np.arange(3_000) * SECOND, np.full(3_000, 100.0))
+    glucose = Readings(patient, "glucose", np.arange(1_000) * SECOND, np.full(1_000, 100.0))
     samples.add(connection, [glucose, _ecg(patient, 0)])
     saved = log.Checkpoint(patient, 0, 2_000 * mark(patient), {"heart": mark(patient)})
     log.save_checkpoints(connection, [saved])

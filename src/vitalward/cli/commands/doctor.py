@@ -1,6 +1,7 @@
 """`vitalward doctor`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -38,6 +39,7 @@ def doctor(
         settings.data_dir = data_dir or settings.data_dir
         settings.listen, settings.http = listen or settings.listen, http or settings.http
         settings.broker = None if listen else broker or settings.broker
+        settings.database = os.environ.get("VITALWARD_DATABASE") or settings.database
         findings = list(examine(settings, policy))
     rows = [finding._asdict() for finding in findings]
     if output == "json":

@@ -2,24 +2,21 @@
 
 import fcntl
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
 from vitalward.errors import InputError
-from vitalward.store.database import LOCKS, Database, tables
+from vitalward.store import locks
+from vitalward.store.database import Database, tables
 
 MB = 2**20
 # Twice the default reserve, at which a daemon stops monitoring.
 _SPARE_BYTES = 512 * MB
-
-_OTHERS_LOCKS = text(
-    "SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database "
-    "WHERE locktype = 'advisory' AND datname = current_database() "
-    f"AND classid::bigint / 65536 = {LOCKS // 65536} AND (classid, objid) != ({LOCKS}, 0)"
-)
+_PATIENCE_S = 60
 
 
 class InUse(InputError):
@@ -40,7 +37,7 @@ def without_daemon(data_dir: Path) -> Iterator[None]:
 def is_in_use(database: Database, data_dir: Path) -> bool:
     """Whether a daemon runs on the store, here or on another machine."""
     with database.read() as connection:
-        if database.server and connection.scalar(_OTHERS_LOCKS):
+        if database.server and locks.roll(connection).running:
             return True
     try:
         with without_daemon(data_dir):
@@ -100,8 +97,17 @@ def compact(database: Database, data_dir: Path) -> None:
             connection.exec_driver_sql("VACUUM")
         finally:
             connection.exec_driver_sql("PRAGMA temp_store_directory = ''")
-        if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+        _empty_journal(connection, database)
+
+
+def _empty_journal(connection: Connection, database: Database) -> None:
+    """Briefly each time, since a daemon cannot write while this waits for a reader."""
+    connection.exec_driver_sql("PRAGMA busy_timeout = 200")
+    deadline_s = time.monotonic() + _PATIENCE_S
+    while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+        if time.monotonic() > deadline_s:
             raise InputError(
                 f"{database}: a long read, such as a backup or an export, keeps old pages in its "
                 "journal; run `vitalward compact` once that has ended"
             )
+        time.sleep(1)
