@@ -1,11 +1,13 @@
 """The verifier beside Marabou, on the paper's network trained from several seeds.
 
-Each query is one claim of a property. Its limit is put a little above or a little below the true
-worst case, so that it is neither plainly true nor plainly false. Those that interval arithmetic or
+Each query is one claim of a property. Its limit is put above, just above or just below the true
+worst case. Those that interval arithmetic or
 2,000 random cases settle are left out. Marabou gets the same network, region and claim, with its
 default options, and only its solving is timed.
 """
 
+import os
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -13,24 +15,22 @@ from itertools import product
 
 import numpy as np
 
-from vitalward.assurance.case.sources import simulate
-from vitalward.assurance.loop import virtual_patient
-from vitalward.assurance.training.examples import series_of
 from vitalward.assurance.training.plain import train_plain
+from vitalward.assurance.training.simulated import noise_free
 from vitalward.assurance.verification.forecasters import load_subject, plain_subject
 from vitalward.assurance.verification.guesses import draw
 from vitalward.assurance.verification.properties import ESSENTIAL, PROPERTIES, Check
 from vitalward.assurance.verification.queries import TOLERANCE
 from vitalward.assurance.verification.solver import solve
 
-SECONDS = 3
-SEEDS = range(5)
+SECONDS = 2
+SEEDS = range(4)
 REGIONS = {
     "natural": {},
     "in range": {"glucose": (70, 180), "insulin": (0, 2), "carbs": (0, 20)},
     "near a low": {"glucose": (60, 90), "insulin": (0, 0.5), "carbs": (0, 5)},
 }
-MARGINS = 0.05, -0.05  # as shares of the distance from the median case to the worst
+MARGINS = 0.5, 0.05, -0.05  # as shares of the distance from the median case to the worst
 
 
 def queries(subject, random):
@@ -55,7 +55,7 @@ def worst_case(subject, query, worst):
     """To within 2%, by asking for worse and worse counterexamples."""
     while True:
         beyond = replace(query, limits=np.array([worst + 0.02 * abs(worst)]))
-        answer = solve(subject.network, subject.run, beyond, SECONDS)
+        answer = solve(subject.network, subject.run, beyond, 60)
         if answer.verdict != "counterexample":
             return worst
         worst = beyond.limits[0] + answer.excess
@@ -124,16 +124,24 @@ def marabou(network, query):
     problem.markOutputVariable(excess, 0)
     problem.setLowerBound(excess, TOLERANCE)
     options = core.Options()
-    options._verbosity, options._timeoutInSeconds = 0, SECONDS
-    start = time.process_time()
-    code = core.solve(problem, options, "")[0]
-    spent = time.process_time() - start
-    return {"sat": "counterexample", "unsat": "proved"}.get(code, "unknown"), spent
+    options._verbosity = 0
+    # Marabou can loop past its own time limit, so it runs in a child that a CPU timer ends.
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        signal.setitimer(signal.ITIMER_PROF, SECONDS)
+        start = time.process_time()
+        code = core.solve(problem, options, "")[0]
+        os.write(writer, f"{code} {time.process_time() - start}".encode())
+        os._exit(0)
+    os.close(writer)
+    with open(reader) as pipe:
+        code, spent = pipe.read().split() or ("", SECONDS)
+    os.waitpid(child, 0)
+    return {"sat": "counterexample", "unsat": "proved"}.get(code, "unknown"), float(spent)
 
 
 def subjects():
-    people = [simulate("", virtual_patient(seed), seed).signals for seed in range(4)]
-    people = [{name: series_of(*own) for name, own in person.items()} for person in people]
+    people = [noise_free(seed, 10) for seed in range(6)]
     for seed in SEEDS:
         subject = plain_subject(train_plain(people, steps=3_000, seed=seed), "")
         verdicts = ", ".join(f"{name} {Check(subject)(name)['verdict']}" for name in ESSENTIAL)
@@ -151,8 +159,10 @@ def main():
     for subject in subjects():
         for name, query in queries(subject, random):
             start = time.process_time()
-            ours = solve(subject.network, subject.run, query, SECONDS).verdict
-            rows.append((name, ours, time.process_time() - start, *marabou(subject.network, query)))
+            ours = solve(subject.network, subject.run, query, 60).verdict
+            spent = time.process_time() - start
+            ours, spent = (ours, spent) if spent < SECONDS else ("unknown", SECONDS)
+            rows.append((name, ours, spent, *marabou(subject.network, query)))
     print(f"\n{'':24}queries  proved  refuted  unknown  Marabou's  disagree  ours s  Marabou s")
     groups = {name: [row for row in rows if row[0] == name] for name in ESSENTIAL}
     groups |= {"all": rows, "that both settle": [row for row in rows if "unknown" not in row]}

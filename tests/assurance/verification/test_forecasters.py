@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from tests.assurance.verification.test_onnx_files import SOUND, write
-from vitalward.assurance.case.sources import simulate
-from vitalward.assurance.loop import virtual_patient
-from vitalward.assurance.training.examples import series_of
 from vitalward.assurance.training.plain import train_plain
+from vitalward.assurance.training.simulated import noise_free
 from vitalward.assurance.verification.forecasters import load_subject, own_subject
 from vitalward.assurance.verification.properties import ESSENTIAL, Check
 from vitalward.errors import InputError
@@ -32,8 +30,7 @@ def test_the_shipped_forecaster_is_proved_at_natural_ranges(vitalward):
 
 
 def test_the_papers_network_is_refuted_by_cases_that_reproduce(vitalward, tmp_path):
-    signals = simulate("", virtual_patient(1), 1).signals
-    plain = train_plain([{name: series_of(*own) for name, own in signals.items()}], steps=1_000)
+    plain = train_plain([noise_free(1, 10)], steps=1_000)
     plain.save(path := tmp_path / "plain.safetensors")
     arguments = "assure", "verify", path, "--format", "json", "--time-limit", FOREVER
     rate, insulin, meal = json.loads(vitalward(*arguments, status=1).stdout)["properties"]

@@ -95,7 +95,7 @@ class _Scores:
         results = {name: _against_limit(own) for name, own in errors.items()}
         statuses = [result.status for result in results.values()]
         rmses = sorted(_rmse(own) for own in errors.values() if len(own) >= _FEWEST_FORECASTS)
-        ranks = np.arange(1, len(rmses) + 1).tolist()
+        ranks = np.arange(1.0, len(rmses) + 1).tolist()
         plot = Plot(
             "bars", "people, by rank", "RMSE, mg/dL", ranks, {"": rmses}, [RMSE_LIMIT_MG_DL]
         )

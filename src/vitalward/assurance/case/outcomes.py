@@ -68,8 +68,10 @@ class Forecaster:
 
 
 def _follow(subject: Subject, person: Person) -> Outcomes:
-    known = {name: ~np.isnan(own.values) for name, own in person.signals.items()}
-    series = {name: series_of(*(part[own] for part in person[name])) for name, own in known.items()}
+    series = {
+        name: series_of(times_ns[~np.isnan(values)], values[~np.isnan(values)])
+        for name, (times_ns, values) in person.signals.items()
+    }
     times_ns, last = sensed(person)
     actual = outcomes(series["glucose"])[:, ASSURED]
     if not subject.model:

@@ -40,7 +40,7 @@ _ARROWS = (
 
 def case_page(dossier: Dossier, root: Node) -> str:
     nodes = {node.id: node for node in root.walk()}
-    counts = Counter(one.result.status for one in dossier.evidence)
+    counts = Counter[str](one.result.status for one in dossier.evidence)
     stale = sum(one.stale for one in dossier.evidence)
     tally = " ".join(_badge(status, f"{counts[status]} {status}") for status in MARKS)
     warning = f'<p class="problem">Inputs have changed, so {stale} of the leaves are stale.</p>'

@@ -39,7 +39,7 @@ def can_check(rule: Rule) -> bool:
     formula = rule.require
     looks_back = not (rule.ahead_ns or formula.future_ns) and formula.past_ns < FOREVER
     by_the_row = any(node.group in _BY_THE_ROW for node in formula.walk())
-    return rule.required == ("glucose",) and looks_back and not by_the_row
+    return set(rule.required) == {"glucose"} and looks_back and not by_the_row
 
 
 def compare(
@@ -78,7 +78,7 @@ def compare(
 
 
 def _starts(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return flags & ~np.append(False, flags[:-1])
+    return np.diff(flags.astype(np.int8), prepend=0) > 0
 
 
 def _spelled(formula: Formula, numbers: Mapping[str, float], step_ns: int, widen: int) -> str:
@@ -102,7 +102,7 @@ def _spelled(formula: Formula, numbers: Mapping[str, float], step_ns: int, widen
 
 
 def _evaluate(text: str, values: NDArray[np.float64]) -> NDArray[np.float64]:
-    import rtamt
+    import rtamt  # type: ignore[import-untyped]
 
     logging.disable(logging.WARNING)  # it warns of every variable that it declares for us
     try:

@@ -100,7 +100,7 @@ class Sources:
         if self.record:
             return [stored.person for stored in self.record]
         numbered = enumerate(self.patients.items(), self.options.seed)
-        return [simulate(name, patient, seed) for seed, (name, patient) in numbered]
+        return [_simulate(name, patient, seed) for seed, (name, patient) in numbered]
 
     @cached_property
     def datasheet(self) -> Datasheet:
@@ -127,7 +127,7 @@ class Sources:
         return INPUTS[name](self)
 
 
-def simulate(name: str, patient: Person, seed: int) -> people.Person:
+def _simulate(name: str, patient: Person, seed: int) -> people.Person:
     body, frames = Diabetes(name, (seed, 1), 0, person=patient), list[Frame]()
     while (now_ns := body.time_ns) < SIMULATED_DAYS * DAY:
         frames += body.step()

@@ -119,4 +119,4 @@ def rounding(network: Network, claims: Layer, lower: Floats, upper: Floats) -> f
 def _chord_slope(low: Floats, high: Floats) -> Floats:
     """Of the line through a ReLU at both ends of a range."""
     above, below = np.maximum(high, 0), np.maximum(-low, 0)
-    return np.divide(above, above + below, out=np.zeros_like(above), where=above > 0)
+    return above / np.where(above > 0, above + below, 1)

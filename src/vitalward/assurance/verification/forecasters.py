@@ -123,7 +123,11 @@ def _trace(weights: Any, last: Floats, free: int) -> Network:
     extremes = lags[0]
     for lag in lags[1:]:
         extremes = tracer.maximum(lag, extremes)
-    doses = tracer.minimum(affine(_doses, window), forward.MOST_DOSE_INPUT)
+    # The lesser of two rising lines, as a sum of rising terms, so that bounds keep its sign.
+    small, large, sizes = forward.SMALL_DOSE_SLOPE, forward.LARGE_DOSE_SLOPE, affine(_doses, window)
+    extra = tracer.minimum(affine(np.multiply, small - large, sizes), forward.LARGE_DOSE_BASE)
+    doses = affine(lambda size, more: large * size + more, sizes, extra)
+    doses = tracer.minimum(doses, forward.MOST_DOSE_INPUT)
     inputs = affine(_inputs, window, extremes, doses)
     hidden = layer("second", layer("first", inputs))
     if free:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx.reference import ReferenceEvaluator
 
 from vitalward.assurance.verification.network import Floats, Traced, Tracer, affine
@@ -30,18 +30,14 @@ class OnnxGraph:
     """A graph with one float input, for one history, and one output."""
 
     def __init__(self, path: Path) -> None:
+        if path.is_file() and path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path}: is over {_MOST_BYTES // 2**20} MB; use a smaller network")
         try:
-            if path.stat().st_size > _MOST_BYTES:
-                raise InputError(
-                    f"{path}: is over {_MOST_BYTES // 2**20} MB; use a smaller network"
-                )
             model = onnx.load(path, format="protobuf")
             onnx.checker.check_model(model)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}; name an ONNX file") from None
         except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
-            if isinstance(error, InputError):
-                raise
             cause = str(error).partition("\n")[0][:200]
             raise InputError(f"{path}: is not valid ONNX ({cause}); export it again") from None
         self._model, self.content = model, model.SerializeToString()

@@ -5,7 +5,7 @@ passes on the first part. It is exact when one of the two is zero. Every column 
 An expression is a row of coefficients: a constant, then one for each column.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
@@ -15,7 +15,12 @@ from vitalward.assurance.verification.bounds import Bounds, Envelope
 from vitalward.assurance.verification.network import Floats, Layer, Network
 from vitalward.assurance.verification.queries import Region
 
-_OPTIONS = {"output_flag": False, "presolve": "off", "solver": "simplex", "threads": 1}
+_OPTIONS: dict[str, bool | str | int] = {
+    "output_flag": False,
+    "presolve": "off",
+    "solver": "simplex",
+    "threads": 1,
+}
 _ROUNDING = 1e-12  # float64's precision, times the most terms in a sum
 
 
@@ -116,7 +121,8 @@ class Program:
         self._all, self._zeros = np.arange(width, dtype=np.int32), np.zeros(width)
         self._ceilings, self._gains, self._constant = np.ones(width), self._zeros, 0.0
         self._sizes = np.abs(rows).sum(axis=1) + np.maximum(np.abs(lower), np.abs(upper))
-        self._highs = highs = highspy.Highs()  # type: ignore[no-untyped-call]
+        highs = highspy.Highs()  # type: ignore[no-untyped-call]
+        self._highs: Any = highs
         for name, value in _OPTIONS.items():
             highs.setOptionValue(name, value)
         highs.addVars(width, self._zeros, self._ceilings)
