@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from vitalward.sensor import parse_url
 from vitalward.signals import wire
 from vitalward.store import accounts, alerts
-from vitalward.store.database import Database
+from vitalward.store.database import Database, point
 from vitalward.store.record import Record
 
 
@@ -33,7 +33,16 @@ def until(condition, patience_s=60):
 class RunningDaemon:
     """`settings` is the text of a settings file. `program` is how Python runs the command line."""
 
-    def __init__(self, folder, free_port, *, settings="", broker=None, program=("-m", "vitalward")):
+    def __init__(
+        self,
+        folder,
+        free_port,
+        *,
+        settings="",
+        broker=None,
+        program=("-m", "vitalward"),
+        database=None,
+    ):
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
         self.data_dir, self.config = self.folder / "data", self.folder / "settings.yaml"
@@ -43,6 +52,8 @@ class RunningDaemon:
         intake = ["--broker", broker] if broker else ["--listen", f"127.0.0.1:{self.mqtt_port}"]
         self._command = [sys.executable, *program, "run", "--config", self.config, *intake]
         self._command += ["--http", f"127.0.0.1:{self.http_port}"]
+        if database:
+            point(self.data_dir, database)
         self.database = Database(self.data_dir, create=True)
         self.process = None
         self._clients = []
@@ -53,9 +64,12 @@ class RunningDaemon:
         self._is_started = is_started
         return self
 
-    def start(self):
+    def launch(self):
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(self._command, stderr=log)
+
+    def start(self):
+        self.launch()
 
         def is_ready():
             assert self.process.poll() is None, self.log

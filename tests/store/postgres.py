@@ -92,6 +92,12 @@ class Postgres:
                 os.kill(pid, signal.SIGKILL)
         self.process.wait(60)
 
+    def limit_files(self, most_bytes):
+        """As a full disk would, fail every write past this place in a file, until it restarts."""
+        for pid in self.processes():
+            command = ["prlimit", f"--pid={pid}", f"--fsize={most_bytes}:"]
+            subprocess.run(command, check=pid == self.process.pid, capture_output=True, **self._as)
+
     def url(self, name):
         return f"postgresql://ward:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
@@ -107,5 +113,5 @@ class Postgres:
 def postgres(free_port):
     if not find_programs():
         skip_or_fail("needs PostgreSQL's initdb")
-    with Postgres(free_port()) as server:
+    with Postgres(free_port(), "fsync = off") as server:
         yield server

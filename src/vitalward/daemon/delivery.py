@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from vitalward.daemon.notifiers import make_notifiers
 from vitalward.daemon.notifiers.courier import Courier
 from vitalward.daemon.notifiers.notifier import Notice, Notifier, Status
 from vitalward.daemon.storage import Storage
+from vitalward.monitors.alerts import Alert
 from vitalward.settings.notifications import Notifications
 from vitalward.store import alerts, outbox, pending
 from vitalward.store.handling.cases import Case, Change
@@ -75,13 +76,19 @@ class Delivery:
             channel.idle.clear()
             channel.queued.set()
 
-    async def run(self, on_screen: Mapping[str, Case], is_monitoring: Callable[[], bool]) -> None:
+    async def run(
+        self,
+        on_screen: Mapping[str, Case] | None,
+        is_monitoring: Callable[[], bool],
+        until_leading: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
+    ) -> None:
         """The heartbeat also stops for a channel that fails, which cannot say so itself."""
 
         def is_well() -> bool:
             return is_monitoring() and not set(self.failing()) - {"heartbeat"}
 
         try:
+            await until_leading()
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._feed.run())
                 for courier in self._couriers:
@@ -104,17 +111,23 @@ class Delivery:
 
     async def shout(self, changes: Sequence[Change], patience_s: float) -> None:
         """Try once, past the outbox, to send what the store would not take."""
-
-        async def attempt(notifier: Notifier) -> None:
-            for change in filter(notifier.wants, changes):
-                with suppress(Exception):
-                    await notifier.send(_notice(change))
-
         for notifier in self._notifiers if changes else ():
-            self._shouts.add(shout := asyncio.create_task(attempt(notifier)))
+            self._shouts.add(shout := asyncio.create_task(attempt(notifier, changes)))
             shout.add_done_callback(self._shouts.discard)
         with suppress(Exception):
             await asyncio.wait_for(self._feed.send(map(_notice, changes)), patience_s)
+
+
+async def attempt(notifier: Notifier, changes: Sequence[Change]) -> None:
+    for change in filter(notifier.wants, changes):
+        with suppress(Exception):
+            await notifier.send(_notice(change))
+
+
+def unstored(reports: Sequence[Alert], now_ns: int) -> list[Change]:
+    """Alerts as the changes that they would be, had the store taken them."""
+    found = (Case.unhandled(alerts.stored(report, now_ns), calls=1) for report in reports)
+    return [Change(case, "raised" if case.on_screen else "resolved") for case in found]
 
 
 def _notice(change: Change) -> Notice:

@@ -39,7 +39,9 @@ class Feed:
             self.queued.clear()
             try:
                 if not sent:
-                    batch = await self._storage.read(lambda c: outbox.oldest(c, name, _AT_ONCE))
+                    batch = await self._storage.read_if_ours(
+                        lambda c: outbox.oldest(c, name, _AT_ONCE)
+                    )
                     await self.send(notice.notice for notice in batch.values())
                     self._metrics.delivered.labels(name).inc(len(batch))
                     sent += batch

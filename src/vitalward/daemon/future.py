@@ -1,6 +1,6 @@
 """Frames dated in the future. They wait in the store, so they hold nothing up."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -52,8 +52,10 @@ class Future:
     are still in the future are then only kept, or they would later mix with the true ones.
     """
 
-    def __init__(self, database: Database, active: Iterable[Alert]) -> None:
-        self._database = database
+    def __init__(
+        self, database: Database, active: Iterable[Alert], owns: Callable[[str], bool] = bool
+    ) -> None:
+        self._database, self._owns = database, owns
         self._ahead: dict[tuple[str, str], Alert] = {
             (a.patient, a.signals[0]): a for a in active if a.rule == _RULE
         }
@@ -78,7 +80,8 @@ class Future:
             if now_ns - then_ns - (clock_s - then_s) * SECOND > 5 * SECOND:
                 batch.jumped_ns = then_ns + TOLERANCE_NS, limit_ns
             with self._database.read() as connection:
-                batch.released = aside.due(connection, limit_ns, _RELEASE_AT_ONCE)
+                due = aside.due(connection, limit_ns, _RELEASE_AT_ONCE)
+            batch.released = [frame for frame in due if self._owns(frame.patient)]
             self._more_are_due = len(batch.released) == _RELEASE_AT_ONCE
             batch.present += batch.released
         return batch

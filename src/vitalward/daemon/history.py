@@ -75,7 +75,9 @@ class History:
         self._pipeline: Pipeline | None = None
         self._run: _Run | None = None
         with database.read() as connection:
-            self._turns = dict.fromkeys(backfill.patients(connection), (0.0, 0.0))
+            self._turns = dict.fromkeys(
+                filter(journal.share.owns, backfill.patients(connection)), (0.0, 0.0)
+            )
 
     @property
     def waiting(self) -> int:

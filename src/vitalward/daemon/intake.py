@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from sqlalchemy.exc import DBAPIError
+
 from vitalward.daemon.keys.pairing import Pairings
 from vitalward.daemon.keys.refusals import Refusals
 from vitalward.daemon.metrics import Metrics
@@ -41,7 +43,7 @@ class Intake:
         self._faults: set[type[Exception]] = set()
 
     def decode(self, messages: Sequence[Message], now_ns: int) -> list[Frame]:
-        """Never raises: whatever one message holds, the others are still monitored."""
+        """Whatever one message holds, the others are still monitored. Only the store can fail."""
         frames: list[Frame] = []
         known, catalogue = self._pipeline.slots, self._pipeline.policy.catalogue
         open_, pairing = self._opener.open, self._pairings.open
@@ -63,6 +65,8 @@ class Intake:
                     self._pairings.hear(frame, self._holder(message), now_ns)
             except wire.Refusal as refusal:
                 self._refuse(message, refusal, now_ns)
+            except DBAPIError:
+                raise  # the message may be good, and must not be acknowledged
             except Exception as error:
                 self._survive(message, error, now_ns)
         return frames

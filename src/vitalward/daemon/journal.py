@@ -110,9 +110,8 @@ class Journal:
                 positions[saved.patient] = saved.position
                 if not pipeline.load(saved.patient, saved.state, saved.profiles):
                     unfit.append(saved.patient)
-            for self._position, received_ns, logged in log.entries(
-                connection, 0, self.share.partitions
-            ):
+            entries = log.entries(connection, 0, self.share.partitions)
+            for self._position, received_ns, logged in entries:
                 frames = [frame for frame in logged if positions[frame.patient] < self._position]
                 if frames:
                     self._take(frames, pipeline.update(frames, received_ns), 0.0, writes)

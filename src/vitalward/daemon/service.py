@@ -4,21 +4,32 @@ import asyncio
 import gc
 import logging
 import signal
-import ssl
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 import msgspec
-from aiohttp import web
 from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
 
+from vitalward.daemon import upkeep
+from vitalward.daemon.cluster.forwarding import Forwarding
+from vitalward.daemon.cluster.sessions import Sessions
+from vitalward.daemon.cluster.worker import Worker, name_of
 from vitalward.daemon.delivery import Delivery
 from vitalward.daemon.handling.desk import Handling, with_limits
 from vitalward.daemon.journal import Journal
 from vitalward.daemon.keys.auditing import Auditing
 from vitalward.daemon.keys.logins import Logins
+from vitalward.daemon.lease import ALONE, Lease
+from vitalward.daemon.listening import (
+    broker_addresses,
+    listen_http,
+    own_address,
+    own_url,
+    server_tls,
+)
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.broker import Broker
 from vitalward.daemon.mqtt.endpoint import Endpoint, Identity
@@ -28,87 +39,138 @@ from vitalward.daemon.storage import Storage
 from vitalward.daemon.ward import Ward
 from vitalward.daemon.web import application
 from vitalward.errors import InputError
+from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.warming import warm_up
-from vitalward.sensor.address import parse_url
 from vitalward.settings import Policy, Settings
-from vitalward.settings.addresses import is_loopback
-from vitalward.settings.files import parse_address
-from vitalward.store import accounts, events, sessions
-from vitalward.store.database import point
+from vitalward.settings.cluster import LEASE_S
+from vitalward.store import accounts, events, partitions, sessions
+from vitalward.store.database import address_in, point
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
+from vitalward.store.operations import erasure
+from vitalward.store.partitions import Share
 
 log = logging.getLogger(__name__)
 
 REVOCATIONS_EVERY_S = 1.0
 DRAIN_S = 3.0
+LEADING_EVERY_S = 0.1
 
 
 class Daemon:
     """`async with Daemon(…) as daemon: await daemon.serve()`. Entering makes it ready.
 
-    `reread` gives the policy anew, for a reload. `handling` is there once `ward` is.
+    `reread` gives the policy anew, for a reload. `handling` is there once `ward` is. `stopped` is
+    for the ward. In a cluster it has a `worker`, and its `share` of the patients changes.
     """
 
-    def __init__(self, settings: Settings, policy: Policy, reread: Callable[[], Policy]) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        policy: Policy,
+        reread: Callable[[], Policy],
+        stopped: Sequence[Alert] = (),
+    ) -> None:
+        self.settings, self.policy = settings, policy
         self.metrics = Metrics()
         self.ward: Ward | None = None
-        self.url = ""
-        self._policy, self._reread = policy, reread
-        self._tls = _tls(settings)
+        self.worker: Worker | None = None
+        self.worker_name = name_of(settings) if settings.cluster else None
+        self.share = Share()
+        self.url, self.must_restart = "", False
+        self._reread, self._stopped = reread, stopped
         self.logins = Logins(self._live_hashes, self.metrics)
-        self.transport = self._transport()
+        self.transport: Endpoint | Broker | Sessions = self._transport()
+        own_address(settings, "http")  # these are refused before a store is made
+        server_tls(settings)
         self._stack = AsyncExitStack()
         self._reload_wanted = asyncio.Event()  # also by a SIGHUP that comes before we are ready
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
     def problem(self) -> str | None:
-        return self.ward.problem if self.ward else "Monitoring has not started yet"
+        if self.ward and (self.ward.problem or not self.worker or self.worker.has_settled):
+            return self.ward.problem
+        return "Monitoring has not started yet"
 
     async def __aenter__(self) -> Self:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reload_wanted.set)
+        settings = self.settings
         async with AsyncExitStack() as stack:
-            if self.settings.database:
-                point(self.settings.data_dir, self.settings.database)
-            self.storage = stack.enter_context(Storage(self.settings.data_dir))
+            await self._open_store(stack)
             self.delivery = Delivery(
-                self.settings.notifications, self.storage, self.metrics, self.transport
+                settings.notifications, self.storage, self.metrics, self.transport
             )
             self.release, self.nightscout = Release(self), Followers(self)
-            await self._listen_http(stack)
-            terms = Terms.of(self.settings, self._policy)
-            journal = await asyncio.to_thread(self._restore, terms)
-            ward = Ward(
-                self.settings, journal, self.storage, self.transport, self.delivery, self.metrics
-            )
+            app = application(self)
+            if self.worker and settings.cluster:
+                Forwarding(self.worker, settings.cluster).install(app)
+            self.url = await stack.enter_async_context(listen_http(app, settings))
+            terms = Terms.of(settings, self.policy)
+            journal = await asyncio.to_thread(self._begin, terms)
+            parts = self.storage, self.transport, self.delivery, self.metrics
+            ward = Ward(settings, journal, *parts, self.worker_name, self._stopped)
             self.handling = Handling(ward, self.storage, self.delivery, terms)
             await self.handling.catch_up()
             # A full collection over everything made so far would hold up an alert.
+            gc.unfreeze()
             gc.collect()
             gc.freeze()
             key_file = ward.keyring.key_file
             if auditing := key_file and Auditing(self.storage, key_file):
                 stack.push_async_callback(auditing.catch_up)
             stack.push_async_callback(ward.finish)
+            if isinstance(self.transport, Endpoint):
+                self.transport.turned_away = ward.keyring.locked
             await stack.enter_async_context(self.transport)
             self.ward = ward
             stack.push_async_callback(self._end_tasks)
-            self.spawn(self.delivery.run(ward.screen.cases, lambda: ward.is_monitoring), "delivery")
-            self.spawn(self.handling.run(), "alarm handling")
-            self.spawn(self.release.run(), "the release to the health record")
-            self.spawn(self.nightscout.run(), "following Nightscout")
-            self.spawn(ward.keyring.run(), "following the keys")
+            self._spawn_parts(ward)
             if key_file and auditing:
                 self.spawn(ward.pairings.run(key_file), "pairing")
-                self.spawn(auditing.run(), "the audit chain")
+                self.spawn(auditing.run(self.until_leading), "the audit chain")
             else:
                 ward.impair("opening the key file", lasting=True)
-            if isinstance(self.transport, Endpoint):
-                self.spawn(self._drop_revoked(self.transport), "revocations")
             self._stack = stack.pop_all()
         return self
+
+    async def _open_store(self, stack: AsyncExitStack) -> None:
+        settings, cluster = self.settings, self.settings.cluster
+        if settings.database:
+            point(settings.data_dir, settings.database)
+        if cluster and not address_in(settings.data_dir):
+            raise InputError("a cluster needs PostgreSQL: set `database`, or VITALWARD_DATABASE")
+        self.storage = stack.enter_context(Storage(settings.data_dir))
+        if not (database := self.storage.database).server:
+            return
+        lease_s = cluster.seconds("lease") if cluster else LEASE_S
+        lease = Lease(self.storage, self.worker_name or ALONE, lease_s)
+        await stack.enter_async_context(lease)
+        if self.worker_name:
+            self.worker = Worker(self, self.worker_name, lease)
+            self.transport, self.share = self.worker.sessions, self.worker.share
+        elif await self.storage.read(partitions.count) > 1:
+            raise InputError(f"{database}: is a cluster's; add `cluster` to the settings")
+
+    def _spawn_parts(self, ward: Ward) -> None:
+        on_screen = None if self.worker else ward.screen.cases
+        delivering = self.delivery.run(on_screen, lambda: ward.is_monitoring, self.until_leading)
+        self.spawn(delivering, "delivery")
+        self.spawn(self.handling.run(), "alarm handling")
+        self.spawn(self.release.run(), "the release to the health record")
+        self.spawn(self.nightscout.run(), "following Nightscout")
+        self.spawn(ward.keyring.run(), "following the keys")
+        for name, work in upkeep.tasks(self):
+            self.spawn(work, name)
+        if self.worker:
+            self.spawn(self.worker.run(ward), "taking over partitions")
+        if isinstance(self.transport, Endpoint):
+            self.spawn(self._drop_revoked(self.transport), "revocations")
+
+    async def until_leading(self) -> None:
+        """For a job that is done once for the ward. A daemon then leads until it stops."""
+        while not self.share.leads:  # noqa: ASYNC110
+            await asyncio.sleep(LEADING_EVERY_S)
 
     async def __aexit__(self, *exception: object) -> None:
         await self._stack.aclose()
@@ -121,7 +183,12 @@ class Daemon:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self.ward.stop)
         await self.ward.run()
-        await self.delivery.drain(DRAIN_S)
+        if self.ward.is_fenced:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.remove_signal_handler(number)
+            return
+        if self.share.leads:
+            await self.delivery.drain(DRAIN_S)
         log.info("stopping")
 
     async def _follow_reloads(self) -> None:
@@ -133,13 +200,13 @@ class Daemon:
         assert self.ward
         try:
             policy = self._reread()
-            if policy.catalogue != self._policy.catalogue:
+            if policy.catalogue != self.policy.catalogue:
                 raise InputError("the signals have changed, which needs a restart")
         except InputError as error:
             self.metrics.reloads.labels("failure").inc()
             log.error("the old rules keep running, because the new are refused:\n%s", error)
             return
-        terms = Terms.of(self.settings, policy)
+        self.policy, terms = policy, Terms.of(self.settings, policy)
         self.handling.reload(policy, terms)
         self.spawn(self.storage.write(terms.save), "storing the rules' limits")
         noting = self.storage.write(lambda c: events.note_rules(c, policy, time.time_ns()))
@@ -163,82 +230,59 @@ class Daemon:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _restore(self, terms: Terms) -> Journal:
+    def _begin(self, terms: Terms) -> Journal:
         log.info("starting; the first start compiles the monitors, which can take a minute")
-        warm_up(self._policy)
+        warm_up(self.policy)
         with self.storage.database.write() as connection:
             terms.save(connection)
-            events.note_rules(connection, self._policy, time.time_ns())
-            journal = Journal(with_limits(self._policy, terms, care.find(connection).values()))
+            events.note_rules(connection, self.policy, time.time_ns())
+        return self.restore(self.policy, terms, self.share)
+
+    def restore(self, policy: Policy, terms: Terms, share: Share) -> Journal:
+        """Load some partitions' patients, under their own limits. Call it in a thread."""
+        with self.storage.database.write() as connection:
+            erasure.carry_out(connection, self.settings.data_dir, share.owns)
+            cares = [one for one in care.find(connection).values() if share.owns(one.patient)]
+        journal = Journal(with_limits(policy, terms, cares), share)
         if unfit := journal.restore(self.storage.database, time.time_ns()):
             log.warning("rebuilding the state of %d patients from their samples", len(unfit))
         return journal
-
-    async def _listen_http(self, stack: AsyncExitStack) -> None:
-        host, port = self._address("http")
-        # A request's path can name a patient, so there is no access log.
-        runner = web.AppRunner(application(self), access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, host, port, ssl_context=self._tls).start()
-        except OSError as error:
-            raise InputError(
-                f"cannot listen for HTTP on {host}:{port} ({error.strerror}): "
-                "stop what holds that address, or choose another with --http"
-            ) from None
-        self.url = self._url("http", host, runner.addresses[0][1])
 
     @property
     def mqtt_url(self) -> str:
         """Where devices publish."""
         if isinstance(self.transport, Endpoint):
-            return self._url("mqtt", self.transport.host, self.transport.port)
-        return str(parse_url(self.settings.broker or ""))
-
-    def _url(self, scheme: str, host: str, port: int) -> str:
-        return f"{scheme}{'s' if self._tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
-
-    def _address(self, key: str) -> tuple[str, int]:
-        host, port = parse_address(getattr(self.settings, key))
-        if not (is_loopback(host) or self._tls or self.settings.tls_by_proxy):
-            raise InputError(
-                f"{key} {host}:{port} would carry patients' data over a network unencrypted: set "
-                "`tls` in the settings, or `tls_by_proxy: true` if a proxy in front provides it"
-            )
-        return host, port
+            return own_url(self.settings, "mqtt", self.transport.host, self.transport.port)
+        return str(broker_addresses(self.settings)[0])
 
     def _transport(self) -> Endpoint | Broker:
         settings = self.settings
         if settings.broker:
-            address = parse_url(settings.broker, settings.broker_ca_file)
-            if not (is_loopback(address.host) or address.tls or settings.tls_by_proxy):
-                raise InputError(
-                    f"{address} would carry patients' data over a network unencrypted: use "
-                    "mqtts://, or set `tls_by_proxy: true` if a tunnel protects it"
-                )
-            return Broker(address, client_id=settings.broker_client_id)
+            return Broker(broker_addresses(settings)[0], client_id=settings.broker_client_id)
         return Endpoint(
-            *self._address("listen"),
+            *own_address(settings, "listen"),
             authenticate=self._authenticate,
             count_refusal=lambda reason: self.metrics.refused.labels(reason).inc(),
             active_alerts=self._active_alerts,
-            tls=self._tls,
+            tls=server_tls(settings),
             logins=self.logins,
         )
 
     def _live_hashes(self) -> set[bytes]:
-        with self.storage.database.read() as connection:
+        with suppress(DBAPIError), self.storage.database.read() as connection:
             open_sessions = connection.scalars(select(sessions.sessions.c.secret_hash))
             return {*open_sessions, *accounts.live_hashes(connection)}
+        return set()
 
     def _authenticate(self, username: str, password: str) -> Identity | None:
-        with self.storage.database.read() as connection:
+        if "\0" in username:  # which PostgreSQL would not even look up
+            return None
+        with suppress(DBAPIError), self.storage.database.read() as connection:
             if device := accounts.device_with(connection, username, password):
                 return Identity(device.username, device.patient)
-            if user := accounts.user_with(connection, password):
-                return _identity(user)
-        return None
+            user = accounts.user_with(connection, password)
+            return _identity(user) if user else None
+        raise ConnectionError("the store is failing")
 
     def _active_alerts(self) -> Iterator[tuple[str, bytes]]:
         for case in list(self.ward.screen.cases.values()) if self.ward else ():
@@ -248,26 +292,12 @@ class Daemon:
     async def _drop_revoked(self, endpoint: Endpoint) -> None:
         while True:
             await asyncio.sleep(REVOCATIONS_EVERY_S)
-            with self.storage.database.read() as connection:
+            with suppress(DBAPIError), self.storage.database.read() as connection:
                 revoked = {device.username for device in accounts.devices(connection, revoked=True)}
                 users = {_identity(u) for u in accounts.users(connection) if not u.revoked_ns}
-            endpoint.drop(lambda who: who.name in revoked if who.patient else who not in users)  # noqa: B023
+                endpoint.drop(lambda who: who.name in revoked if who.patient else who not in users)  # noqa: B023
 
 
 def _identity(user: accounts.User) -> Identity:
     """A name that was revoked and given out again is another identity."""
     return Identity(f"{user.name}/{user.added_ns}")
-
-
-def _tls(settings: Settings) -> ssl.SSLContext | None:
-    if settings.tls is None:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.tls.certificate, settings.tls.key, password="")
-    except OSError as error:
-        raise InputError(
-            f"{settings.tls.certificate}: {error.strerror}; `tls` needs a PEM certificate and its "
-            "unencrypted key"
-        ) from None
-    return context

@@ -23,11 +23,16 @@ class Unexplained:
         self._ward = ward
         # The alert, and the end of the last unexplained stretch as far as is known.
         self._open: dict[Stream, tuple[Alert, int]] = {}
-        for alert in ward.active.values():
+        ward.listeners.append(lambda _frames, _outcome, news: self._forget_ended(news))
+
+    def reread(self) -> None:
+        """Go on from the stored alerts."""
+        old, self._open = self._open, {}
+        for alert in self._ward.active.values():
             if alert.rule == RULE:
                 stream = alert.patient, alert.signals[0]
-                self._open[stream] = alert, max(alert.raised_ns, self._newest_ns(stream))
-        ward.listeners.append(lambda _frames, _outcome, news: self._forget_ended(news))
+                last_ns = max(alert.raised_ns, self._newest_ns(stream))
+                self._open[stream] = old.get(stream, (alert, last_ns))
 
     def note(self, stream: Stream, start_ns: int, end_ns: int) -> None:
         if stream in self._open:

@@ -46,11 +46,7 @@ class Unpacker:
         self._unexplained = Unexplained(ward)
         catalogue = ward.pipeline.policy.catalogue
         self._decoder = Decoder(storage.database, catalogue, self._unexplained, metrics)
-        with storage.database.read() as connection:
-            self._waiting = Counter(codecs.count_waiting(connection))  # the longest unserved first
-        # They were admitted once. Refusing one now would hold up every packet that waits.
-        for patient, _ in self._waiting:
-            ward.pipeline.slot(patient)
+        self._waiting: Counter[Stream] = Counter()  # the longest unserved first
         waiting = metrics.gauge("packets_waiting", "Packets that are stored but not yet decoded.")
         waiting.set_function(self._waiting.total)
         self._replies: dict[Stream, Reply] = {}
@@ -59,6 +55,21 @@ class Unpacker:
         self._catching_up: asyncio.Task[None] | None = None
         self._review_due_s = 0.0
         self._begin_batch()
+        self.reread()
+
+    def reread(self) -> None:
+        """Between batches, go on from the store, with the patients that the ward has now."""
+        if self._catching_up:
+            self._catching_up.cancel()
+        with self._storage.database.read() as connection:
+            counts = codecs.count_waiting(connection)
+        self._waiting.clear()
+        self._waiting.update({s: n for s, n in counts.items() if self._ward.share.owns(s[0])})
+        # They were admitted once. Refusing one now would hold up every packet that waits.
+        for patient, _ in self._waiting:
+            self._ward.pipeline.slot(patient)
+        self._holders.clear()
+        self._unexplained.reread()
 
     def _begin_batch(self) -> None:
         self._offers, self._spent_s = Offers(), 0.0
@@ -123,7 +134,7 @@ class Unpacker:
             while self._ward.is_monitoring and await self._take_share():
                 pass
         except Exception as error:
-            if not isinstance(error, ConnectionError):  # which has its own alert
+            if not isinstance(error, ConnectionError | DBAPIError):  # which have their own alert
                 log.exception("decoding stored packets failed; it will be tried again")
                 self._ward.impair("decoding stored packets")
             await asyncio.sleep(RETRY_S)

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,14 +14,16 @@ from sqlalchemy.exc import DBAPIError
 
 from vitalward.daemon import journal
 from vitalward.daemon.conditions import Conditions
-from vitalward.daemon.delivery import Delivery
+from vitalward.daemon.delivery import Delivery, unstored
 from vitalward.daemon.future import Future
+from vitalward.daemon.handling.following import Following
 from vitalward.daemon.handling.screen import Screen, View
 from vitalward.daemon.history import Conclusion, History
 from vitalward.daemon.intake import Intake
 from vitalward.daemon.keys.keyring import Keyring
 from vitalward.daemon.keys.pairing import Pairings
 from vitalward.daemon.keys.refusals import Refusals
+from vitalward.daemon.logs import log_alert
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.transport import Message, Transport
 from vitalward.daemon.storage import Storage
@@ -31,11 +33,12 @@ from vitalward.pipeline.pipeline import Outcome
 from vitalward.settings import Policy, Settings
 from vitalward.signals import wire
 from vitalward.signals.frames import Frame, Waveform
-from vitalward.signals.times import format_time
 from vitalward.store import alerts, events, keys
 from vitalward.store.alerts import StoredAlert
-from vitalward.store.handling import actions, care, cases
-from vitalward.store.handling.cases import Case, Change
+from vitalward.store.database import cause, take_turn
+from vitalward.store.handling import care, cases
+from vitalward.store.handling.cases import Change
+from vitalward.store.partitions import Share
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +57,7 @@ BROKER_PATIENCE_S = 10.0
 IMPAIRED_FOR_S = 60.0
 # A batch that takes this long is stuck, as on a disk that no longer answers.
 STUCK_S = 30.0
-# DiskLow is raised with this many reserves left.
-DISK_WARNING = 4
-_MB = 2**20
+_NOT_OURS = "the patient is changing hands between workers"
 
 Listener = Callable[[Sequence[Frame], Outcome, Sequence[StoredAlert]], None]
 
@@ -64,7 +65,9 @@ Listener = Callable[[Sequence[Frame], Outcome, Sequence[StoredAlert]], None]
 class Ward:
     """Every patient's monitoring. `listeners` hear each committed batch, and must be quick.
 
-    `followed` is the last action that has been applied to the pipeline.
+    `turning` is held during a batch. `stirred_s` moves for as long as the loop is not stuck. It
+    `is_fenced` once it has stopped because its locks are lost, and `stopped` is what an earlier
+    ward had then told of, and could not store.
     """
 
     def __init__(
@@ -75,31 +78,76 @@ class Ward:
         transport: Transport,
         delivery: Delivery,
         metrics: Metrics,
+        worker: str | None = None,
+        stopped: Sequence[Alert] = (),
     ) -> None:
-        self.journal, self.pipeline = journal_, journal_.pipeline
+        self.journal, self.pipeline, self.share = journal_, journal_.pipeline, journal_.share
+        self._worker = worker
         self.history = History(storage.database, journal_)
         with storage.database.read() as connection:
-            self.active = {alert.id: alert for alert in alerts.active(connection)}
-            self.screen = Screen(View.read(connection), settings.alarms.timing())
-            self.followed = self._followed_in_store = actions.followed(connection)
+            self.active = self._own(alerts.active(connection))
+            self.screen = Screen(View.read(connection).of(self.share), settings.alarms.timing())
+            self.following = Following(connection, self.share)
         self.listeners: list[Listener] = []
+        self.when_reshuffled: list[Callable[[], None]] = []
+        self.turning, self.is_fenced = asyncio.Lock(), False
         self._settings, self._storage, self._transport = settings, storage, transport
         self._delivery, self._metrics = delivery, metrics
-        self._conditions = Conditions(self.active.values())
-        self._future = Future(storage.database, self.active.values())
-        self._reports: list[Alert] = []
+        self._conditions = Conditions([*self.active.values(), *stopped], worker)
+        self._future = Future(storage.database, self.active.values(), self.share.owns)
+        self._reports: list[Alert] = list(stopped)
         self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
         self._idle: asyncio.Timeout | None = None
         self._stopping = self._has_turned = self._is_ahead_of_store = False
-        self._connected_s = self._turned_s = self._taken_s = time.monotonic()
+        self._connected_s = self._turned_s = self._taken_s = self.stirred_s = time.monotonic()
         self._failed: tuple[str, float] | None = None
         self.unpacker = Unpacker(self, storage, metrics)
-        self.keyring = Keyring(storage, settings.key_file)
+        self.keyring = Keyring(storage, settings.key_file, can_turn_away=not settings.broker)
         self.pairings = Pairings(self.keyring, storage, transport, metrics, journal_)
         self._refusals = Refusals(self.active.values(), time.time_ns())
         parts = self.keyring.opener, self.unpacker, self.pairings, self._refusals
         self._intake = Intake(self.pipeline, transport, metrics, self.admit, *parts)
         self.devices_heard_ns = self._intake.heard_ns
+
+    def _own(self, active: Iterable[StoredAlert]) -> dict[str, StoredAlert]:
+        def is_own(alert: Alert) -> bool:
+            worker = alert.evidence.get("worker")
+            return (
+                worker == self._worker
+                if worker and self._worker
+                else self.share.owns(alert.patient)
+            )
+
+        return {alert.id: alert for alert in active if is_own(alert)}
+
+    def reshuffle(self, moved: Share, arriving: journal.Journal | None) -> None:
+        """While `turning` is held, take over some partitions, or with None give them up."""
+        if arriving:
+            self.journal.adopt(arriving)
+            self.pipeline.awake_ns = time.time_ns()
+        else:
+            self.journal.drop(moved)
+            self._reports = [a for a in self._reports if not moved.owns(a.patient)]
+            for frames, committed in self._submitted:
+                if any(moved.owns(frame.patient) for frame in frames) and not committed.done():
+                    committed.set_exception(ConnectionError(_NOT_OURS))
+            self._submitted = [one for one in self._submitted if not one[1].done()]
+        database = self._storage.database
+        with database.read() as connection:
+            self.active = self._own(alerts.active(connection))
+            self.screen.reshuffle(moved, View.read(connection).of(moved) if arriving else None)
+            self.following.reread(connection)
+        self.history = History(database, self.journal)
+        self._future = Future(database, self.active.values(), self.share.owns)
+        self._refusals.reread(self.active.values(), time.time_ns())
+        self.unpacker.reread()
+        self.keyring.reread_records(moved.owns)
+        for call in self.when_reshuffled:
+            call()
+
+    @property
+    def stopped(self) -> list[Alert]:
+        return [a for rule, a in self._conditions.open.items() if rule == "MonitoringStopped"]
 
     @property
     def problem(self) -> str | None:
@@ -126,18 +174,18 @@ class Ward:
         if reports:
             self._wake()
 
-    def end_alerts(self, patient: str, cause: str) -> None:
+    def end_alerts(self, patient: str, action: str) -> None:
         """A "pause" ends a patient's SignalStale alerts, and a "discharge" ends them all."""
-        now_ns, only_stale = time.time_ns(), cause == "pause"
+        now_ns, only_stale = time.time_ns(), action == "pause"
         ended = self.pipeline.end_alerts(patient, now_ns, only_stale=only_stale)
         for alert, _ in self.screen.by_patient.get(patient, {}).values():
             if alert.resolved_ns is None and (alert.rule == "SignalStale" or not only_stale):
                 ended.append(alert.resolved_at(now_ns))
-        self.report([replace(a, evidence=a.evidence | {"ended_by": cause}) for a in ended])
+        self.report([replace(a, evidence=a.evidence | {"ended_by": action}) for a in ended])
         self._refusals.forget(ended)
         if ids := {alert.id for alert in ended if alert.rule == "ClockAhead"}:
             lasting = (alert for alert in self.active.values() if alert.id not in ids)
-            self._future = Future(self._storage.database, lasting)
+            self._future = Future(self._storage.database, lasting, self.share.owns)
 
     def _wake(self) -> None:
         if self._idle and not self._idle.expired():
@@ -149,6 +197,8 @@ class Ward:
         Raises `Refusal` for a signal that must come sealed or past `max_patients`, and
         ConnectionError if they cannot be stored now.
         """
+        if not all(self.share.owns(frame.patient) for frame in frames):
+            raise ConnectionError(_NOT_OURS)
         # Packets that were put off passed the keys as they arrived, and come back by this way.
         unchecked = [f for f in frames if not self._is_put_off(f)]
         self._intake.check_unsealed(unchecked, time.time_ns())
@@ -177,10 +227,20 @@ class Ward:
         self.pipeline.awake_ns, self._turned_s = time.time_ns(), time.monotonic()
         while not self._stopping:
             await self._gather()
-            self._is_ahead_of_store, self._taken_s = True, time.monotonic()
-            await self._turn()
-            self._is_ahead_of_store = False
-            self._turned_s, self._has_turned = time.monotonic(), True
+            async with self.turning:
+                self._is_ahead_of_store, self._taken_s = True, time.monotonic()
+                try:
+                    await self._turn()
+                except DBAPIError as error:  # of a read, half-way through a batch
+                    if not self._storage.database.server:
+                        raise
+                    log.warning("cannot read the store: %s", cause(error))
+                    await self._storage.cut_off()
+                self._is_ahead_of_store = self._storage.database.is_cut_off
+            if self._is_ahead_of_store and not self._stopping:
+                await self._commit(lambda _: [], [], time.time_ns())  # which tells, waits and stops
+            self._turned_s = self.stirred_s = time.monotonic()
+            self._has_turned = True
 
     async def finish(self) -> None:
         """Once the transport has closed, store what it still holds, and empty the log."""
@@ -207,6 +267,8 @@ class Ward:
             await asyncio.sleep(GATHER_PAUSE_S)
 
     async def _turn(self) -> None:
+        if self._storage.database.is_cut_off:
+            return
         if self._check_conditions():
             await self._batch(self._transport.take())
             return
@@ -221,25 +283,21 @@ class Ward:
         """Whether there is room to go on."""
         clock_s, free = time.monotonic(), self._storage.free_bytes()
         self._metrics.disk_free.set(free)
-        reserve = self._settings.disk_reserve_mb * _MB
-        # Each limit is a tenth higher on the way back, so that neither alert flaps.
-        low, spent = (
-            free < limit * (1.1 if rule in self._conditions.open else 1)
-            for rule, limit in (("DiskLow", DISK_WARNING * reserve), ("MonitoringStopped", reserve))
-        )
+        # PostgreSQL's disk cannot be seen from here. When it is full, a write fails.
+        room = math.inf if self._storage.database.server else free
+        disk = self._conditions.of_disk(room, self._settings.disk_reserve_mb)
+        for rule, summary in disk.items():
+            self._set(rule, summary)
         if self._transport.connected:
             self._connected_s = clock_s
         if self._failed and clock_s > self._failed[1]:
             self._failed = None
-        left = f"{free // _MB} MB of disk is left"
-        stops = f"monitoring stops at {self._settings.disk_reserve_mb} MB"
-        self._set("DiskLow", f"{left}, and {stops}: free some space" if low else None)
-        self._set("MonitoringStopped", f"Monitoring stopped: only {left}" if spent else None)
         away = clock_s - self._connected_s > BROKER_PATIENCE_S
         self._set("BrokerUnreachable", "Monitoring stopped: the broker is away" if away else None)
         self._set("MonitoringImpaired", self._failed and f"{self._failed[0]} fails: see the log")
-        self.report(self._conditions.set_failing(self._delivery.failing(), time.time_ns()))
-        return not spent
+        failing = self._delivery.failing() if self.share.leads else []
+        self.report(self._conditions.set_failing(failing, time.time_ns()))
+        return not disk["MonitoringStopped"]
 
     def _set(self, rule: str, summary: str | None) -> None:
         changes = self._conditions.set(rule, summary, time.time_ns())
@@ -265,7 +323,7 @@ class Ward:
         returning = self._discharged_among(sorted_.present)
         outcome, writes = self.journal.step(sorted_.present, now_ns, clock_s)
         readmitted = [p for p, ends in returning.items() if ends != self.pipeline.newest_ns(p)]
-        followed = self.followed
+        followed = self.following.last
         writes.alerts[:0], self._reports = self._reports + sorted_.alerts, []
         writes.alerts += self._refusals.take(now_ns)
         records = self.keyring.records_due(clock_s, everything=self._stopping)
@@ -281,28 +339,22 @@ class Ward:
             if unpacked:
                 self.unpacker.write(connection)
             for patient in readmitted:
+                take_turn(connection)
                 care.readmit(connection, patient, now_ns)
-            if followed != self._followed_in_store:
-                actions.mark_followed(connection, followed)
+            self.following.write(connection, followed)
             news = conclusion.write(connection, now_ns) if conclusion else []
             written[:] = [journal.write(connection, writes)]
             return news + written[0].news
 
         news: list[StoredAlert] | None = []
-        if (
-            writes
-            or sorted_
-            or conclusion
-            or unpacked
-            or records
-            or followed != self._followed_in_store
-        ):
+        has_followed = followed != self.following.in_store
+        if writes or sorted_ or conclusion or unpacked or records or has_followed:
             news = await self._commit(write, writes.alerts, now_ns)
         if news is None:
             return
         self._transport.acknowledge(messages)
         self.unpacker.committed()
-        self._followed_in_store = followed
+        self.following.in_store = followed
         for _, committed in submitted:
             if not committed.done():
                 committed.set_result(None)
@@ -334,7 +386,9 @@ class Ward:
             return None
         try:
             return self.history.step(clock_s, HISTORY_SHARE_S)
-        except Exception:
+        except Exception as error:
+            if isinstance(error, DBAPIError) and self._storage.database.server:
+                raise
             log.exception("judging backfill failed; it will be tried again")
             self.impair("history")
             return None
@@ -347,7 +401,8 @@ class Ward:
 
     def admit(self, patient: str) -> None:
         """Make room for a new patient, or raise Refusal."""
-        if len(self.pipeline.patients) >= self._settings.max_patients:
+        gone = len(self.screen.discharged)
+        if len(self.pipeline.patients) - gone >= self._settings.max_patients:
             self.impair("admitting patients past max_patients")
             raise wire.Refusal("capacity", "the daemon has its most patients: raise max_patients")
         self.pipeline.slot(patient)
@@ -368,16 +423,20 @@ class Ward:
         unheard = list(reports)
         while True:
             try:
-                changes = await self._storage.write(write_and_queue)
+                changes = await self._storage.write(write_and_queue, in_turn=False)
                 break
             except DBAPIError as error:
+                self.stirred_s = time.monotonic()
+                # Another worker has our patients, so what we found since is not to be told.
+                if await self._storage.is_fenced():
+                    self.is_fenced, self._stopping = not self._stopping, True
+                    return None
+                is_away = self._storage.database.is_cut_off
+                why = "the database is away" if is_away else f"cannot store ({cause(error)})"
                 before = len(self._reports)
-                self._set("MonitoringStopped", f"Monitoring stopped: cannot store ({error.orig})")
+                self._set("MonitoringStopped", f"Monitoring stopped: {why}")
                 unheard += self._reports[before:]
-            shouted = [
-                Change(case, "raised" if case.on_screen else "resolved")
-                for case in (Case.unhandled(alerts.stored(a, now_ns), calls=1) for a in unheard)
-            ]
+            shouted = unstored(unheard, now_ns)
             self._announce(shouted)
             await self._delivery.shout(shouted, 5 * RETRY_S)
             unheard.clear()
@@ -397,15 +456,5 @@ class Ward:
                 self.active[alert.id] = alert
             else:
                 self.active.pop(alert.id, None)
-            # A summary may hold a patient's values, so only the daemon's own are logged.
-            log.log(
-                logging.WARNING if alert.resolved_ns is None else logging.INFO,
-                "alert %s %s: %s, %s priority, onset %s%s",
-                alert.id,
-                "raised" if alert.resolved_ns is None else "resolved",
-                alert.rule,
-                alert.priority,
-                format_time(alert.onset_ns),
-                "" if alert.signals else f": {alert.summary}",
-            )
-        self.screen.show([change.case for change in changes])
+            log_alert(alert)
+        self.screen.show([one.case for one in changes if self.share.owns(one.case.alert.patient)])

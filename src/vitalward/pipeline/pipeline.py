@@ -108,6 +108,17 @@ class Pipeline:
             self.watch.assign(slot, patient, self.policy.parameters.get(patient, {}))
         return self.slots[patient]
 
+    def forget(self, patient: str) -> None:
+        """Drop all that is known of a patient. The one in the last slot moves into theirs."""
+        slot, last = self.slots[patient], self.patients[-1]
+        saved = self.save(last)
+        self.load(last, None, {})
+        self.patients[slot], self.slots[last] = last, slot
+        del self.patients[-1], self.slots[patient]
+        if last != patient:
+            self.watch.assign(slot, last, self.policy.parameters.get(last, {}))
+            self.load(last, saved, {})
+
     def _lane(self, signal: str) -> Lane:
         if signal not in self._lanes:
             lane = self._lanes[signal] = Lane(signal, self.policy.catalogue[signal], self._source)
@@ -212,8 +223,13 @@ class Pipeline:
         if readings:
             catalogue = self.policy.catalogue
             slow = [name for name, signal in catalogue.items() if signal.form != "waveform"]
+            # The other has read the last weeks, and this forecaster may have learned for longer.
+            knows_more = self.forecasting.examples(slot) > other.forecasting.examples(theirs)
+            kept = self.profiles(patient)[forecasting.MODEL] if knows_more else None
             for name in self._derived_from(slow):
                 self._stages[name].load(slot, other._stages[name].save(theirs))
+            if kept:
+                self._learners[forecasting.MODEL].import_profile(slot, kept)
 
     def _derived_from(self, signals: Collection[str]) -> list[str]:
         """The stages that derive signals, and have something to remember of these."""

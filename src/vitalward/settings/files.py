@@ -13,11 +13,13 @@ from vitalward.errors import InputError
 from vitalward.monitors.rule_files import check_pack, load_rules
 from vitalward.monitors.yaml_files import YamlFile, suggest
 from vitalward.settings.alarms import Alarms
+from vitalward.settings.cluster import Cluster
 from vitalward.settings.fhir import Fhir
 from vitalward.settings.limits import check_order, limits_of, resolve
 from vitalward.settings.nightscout import NightscoutSite
 from vitalward.settings.notifications import Notifications
 from vitalward.settings.policy import Policy
+from vitalward.settings.retention import Retention
 from vitalward.signals.catalogue import BUILT_IN, MEASURED, PATIENT_ID, Catalogue, Signal
 from vitalward.signals.times import SECOND, parse_duration
 
@@ -55,6 +57,7 @@ class Settings(Struct):
     broker: str | None = None
     broker_ca_file: Path | None = None
     broker_client_id: str = "vitalward"
+    cluster: Cluster | None = None
     key_file: Path | None = None
     tls: Tls | None = None
     tls_by_proxy: bool = False
@@ -70,6 +73,7 @@ class Settings(Struct):
     notifications: Notifications = msgspec.field(default_factory=Notifications)
     fhir: Fhir | None = None
     nightscout: list[NightscoutSite] = []
+    retention: Retention = msgspec.field(default_factory=Retention)
     enrolment: Enrolment = msgspec.field(default_factory=Enrolment)
 
 
@@ -86,6 +90,13 @@ def load_settings(path: Path | None, more_rules: Sequence[Path] = ()) -> tuple[S
     for key in ("listen", "http"):
         with file.at(key):
             parse_address(getattr(settings, key))
+    if cluster := settings.cluster:
+        for key in ("lease", "ack_wait"):
+            with file.at("cluster", key):
+                cluster.seconds(key)
+        for node in cluster.other_nodes:
+            with file.at("cluster", "other_nodes"):
+                parse_address(node)
     enrolment_ns = {}
     for key in ("heart", "glucose"):
         with file.at("enrolment", key):

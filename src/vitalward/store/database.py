@@ -58,7 +58,7 @@ class Database:
         self.server: Server | None = None
         try:
             if url := url or address_in(data_dir):
-                self.server = _server(url)
+                self.server = server_at(url)
             self._engine = self.server.engine() if self.server else self._sqlite(create)
         except OSError as error:
             raise InputError(
@@ -181,7 +181,7 @@ class Database:
         self.close()
 
 
-def _server(url: str) -> "Server":
+def server_at(url: str) -> "Server":
     from vitalward.store.postgres import Server  # psycopg is optional, and slow to import
 
     return Server(url)
@@ -195,7 +195,7 @@ def address_in(data_dir: Path) -> str | None:
 
 def point(data_dir: Path, url: str, *, moved: bool = False) -> None:
     """Make a PostgreSQL store the data directory's. Unless it was `moved`, none may be there."""
-    _server(url)
+    server_at(url)
     try:
         if (old := address_in(data_dir)) == url.strip():
             return

@@ -34,6 +34,12 @@ def delivered(connection: Connection, ids: Sequence[int]) -> None:
     connection.execute(delete(outbox).where(outbox.c.id.in_(ids)))
 
 
+def newest(connection: Connection) -> tuple[int | None, ...]:
+    """It changes whenever a notice is queued."""
+    ids = (select(func.max(table.c.id)).scalar_subquery() for table in (outbox, pending))
+    return tuple(connection.execute(select(*ids)).one())
+
+
 def waiting(connection: Connection) -> dict[str, int]:
     """How many notices each channel has."""
     channels = outbox.c.channel, pending.c.channel

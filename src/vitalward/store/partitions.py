@@ -1,5 +1,6 @@
 """Which partition a patient is in. Outside a cluster there is one."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 from sqlalchemy import Connection, Integer, Table, select
@@ -28,3 +29,19 @@ def partition_of(patient: str, partitions: int) -> int:
 
 def count(connection: Connection) -> int:
     return connection.scalar(select(cluster.c.partitions)) or 1
+
+
+@dataclass
+class Share:
+    """The partitions that a process monitors, of `count`. By default it is the whole ward."""
+
+    count: int = 1
+    partitions: frozenset[int] = frozenset({0})
+
+    def owns(self, patient: str) -> bool:
+        return (partition_of(patient, self.count) if self.count > 1 else 0) in self.partitions
+
+    @property
+    def leads(self) -> bool:
+        """Whoever has partition 0 also does the jobs that are done once for the ward."""
+        return 0 in self.partitions

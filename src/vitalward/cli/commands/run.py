@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -48,8 +49,9 @@ def run(
     import asyncio
 
     from vitalward.daemon.logs import log_to_stderr
+    from vitalward.daemon.outages import keep_running
     from vitalward.daemon.service import Daemon
-    from vitalward.settings import load_settings
+    from vitalward.settings import Policy, load_settings
 
     if listen and broker:
         raise InputError("--listen and --broker are alternatives: give one")
@@ -60,21 +62,22 @@ def run(
     settings.database = os.environ.get("VITALWARD_DATABASE") or settings.database
     log_to_stderr()
 
-    async def serve() -> None:
-        daemon = Daemon(settings, policy, lambda: load_settings(config, rules or ())[1])
-        async with daemon:
-            where = f"--data-dir {shlex.quote(str(settings.data_dir))}"
-            add_device = f"vitalward device add PATIENT {where}"
-            channels = ", ".join(settings.notifications.channels) or "MQTT subscribers only"
-            typer.echo(
-                f"vitalward is monitoring, with {len(policy.rule_set.rules)} rules.\n"
-                f"  Devices publish to  {daemon.mqtt_url}\n"
-                f"  HTTP is at          {daemon.url}\n"
-                f"  Notifications go to {channels}\n"
-                f"  Add a device:       {'in the broker' if settings.broker else add_device}\n"
-                f"  Add a user:         vitalward user add NAME --role admin {where}",
-                err=True,
-            )
-            await daemon.serve()
+    def started(daemon: Daemon) -> None:
+        where = f"--data-dir {shlex.quote(str(settings.data_dir))}"
+        add_device = f"vitalward device add PATIENT {where}"
+        channels = ", ".join(settings.notifications.channels) or "MQTT subscribers only"
+        typer.echo(
+            f"vitalward is monitoring, with {len(daemon.policy.rule_set.rules)} rules.\n"
+            f"  Devices publish to  {daemon.mqtt_url}\n"
+            f"  HTTP is at          {daemon.url}\n"
+            f"  Notifications go to {channels}\n"
+            f"  Add a device:       {'in the broker' if settings.broker else add_device}\n"
+            f"  Add a user:         vitalward user add NAME --role admin {where}",
+            err=True,
+        )
 
-    asyncio.run(serve())
+    def reread() -> Policy:
+        return load_settings(config, rules or ())[1]
+
+    if asyncio.run(keep_running(settings, policy, reread, started)).must_restart:
+        os.execv(sys.executable, sys.orig_argv)

@@ -17,12 +17,14 @@ from vitalward.daemon.storage import Storage
 from vitalward.daemon.ward import Ward
 from vitalward.monitors.alerts import Priority
 from vitalward.settings import Policy
+from vitalward.store.database import cause
 from vitalward.store.handling import actions, care, cases, snoozes
 from vitalward.store.handling.actions import Action
 from vitalward.store.handling.care import Care
 from vitalward.store.handling.cases import Case, Change
 from vitalward.store.handling.snoozes import Snooze
 from vitalward.store.handling.terms import Terms
+from vitalward.store.partitions import Share
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +59,22 @@ class Handling:
         self._screen = ward.screen
         self.on_screen: Mapping[str, Case] = ward.screen.cases
         self.listeners = ward.screen.listeners
-        self._following = asyncio.Lock()
+        self.following = asyncio.Lock()
+        self.reshuffle(ward.share)
+
+    def reshuffle(self, moved: Share) -> None:
+        """Once the ward has taken over or given up some partitions."""
+        cares = [one for one in self._screen.cares.values() if moved.owns(one.patient)]
+        if (policy := self.policy_for(cares)).parameters != self._ward.pipeline.policy.parameters:
+            self._ward.apply(policy)
         # The checkpoints hold this too, but they are only a cache.
-        for one in self._screen.cares.values():
-            if one.state != "monitored" or one.patient in ward.pipeline.slots:
-                ward.pipeline.expect_silence(one.patient, one.quiet_until_ns)
+        for one in cares:
+            if one.state != "monitored" or one.patient in self._ward.pipeline.slots:
+                self._ward.pipeline.expect_silence(one.patient, one.quiet_until_ns)
+
+    def policy_for(self, cares: Collection[Care]) -> Policy:
+        """The policy in force, with these patients' limits."""
+        return with_limits(self._ward.pipeline.policy, self.terms, cares)
 
     def cases(self, patient: str) -> list[Case]:
         """A patient's alerts on screen."""
@@ -155,7 +168,7 @@ class Handling:
         try:
             result = await self._storage.write(lambda c: change(c, time.time_ns()))
         except DBAPIError as error:
-            raise ConnectionError(f"cannot store it ({error.orig})") from None
+            raise ConnectionError(f"cannot store it ({cause(error)})") from None
         # A caller that goes away must not cut short the step between a commit and its effects.
         await asyncio.shield(self.catch_up())
         return result
@@ -163,25 +176,28 @@ class Handling:
     async def catch_up(self) -> None:
         """Apply every action that is on record now."""
         for newest in await self._storage.read(lambda c: actions.latest(c, most=1)):
-            while self._ward.followed < newest.id and await self._follow():
+            while self._ward.following.last < newest.id and await self._follow():
                 pass
 
     async def _follow(self) -> bool:
         """Apply some new actions and some of what is due. Returns whether there was any."""
-        async with self._following:
+        async with self.following:
+            following = self._ward.following
             try:
-                new = await self._storage.read(
-                    lambda c: actions.after(c, self._ward.followed, _AT_ONCE)
+                every = await self._storage.read(
+                    lambda c: actions.after(c, following.last, _AT_ONCE)
                 )
+                new = list(filter(following.awaits, every))
                 patients = {*self._screen.due(time.time_ns(), _AT_ONCE), *(a.patient for a in new)}
                 if not patients:
-                    return False
+                    following.last = every[-1].id if every else following.last
+                    return bool(every)
                 view, changes = await self._storage.write(lambda c: self._review(c, patients, new))
             except DBAPIError:  # The ward raises MonitoringStopped for a store that fails.
                 return False
             for action in new:
                 self._apply(action, view.cares.get(action.patient) or Care(action.patient))
-                self._ward.followed = action.id
+            following.last = every[-1].id if every else following.last
             self._screen.replace(patients, view, (change.case for change in changes))
             self._end_reopened(view)
             if changes:
@@ -229,7 +245,7 @@ class Handling:
         """The pipeline's part. It is checkpointed in the batch that marks the action followed."""
         ward, pipeline, patient = self._ward, self._ward.pipeline, action.patient
         if action.action == "limits":
-            ward.apply(with_limits(pipeline.policy, self.terms, [now]))
+            ward.apply(self.policy_for([now]))
         elif action.action in ("pause", "resume", "discharge", "readmit"):
             pipeline.expect_silence(patient, now.quiet_until_ns)
             if action.action == "readmit":

@@ -13,6 +13,7 @@ from vitalward.store.handling import care, cases, snoozes
 from vitalward.store.handling.care import Care
 from vitalward.store.handling.cases import Case
 from vitalward.store.handling.snoozes import Snooze
+from vitalward.store.partitions import Share
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,13 @@ class View(NamedTuple):
             snoozes.find(connection, patients),
         )
 
+    def of(self, share: Share) -> "View":
+        return View(
+            [case for case in self.cases if share.owns(case.alert.patient)],
+            {patient: own for patient, own in self.cares.items() if share.owns(patient)},
+            [snooze for snooze in self.snoozes if share.owns(snooze.patient)],
+        )
+
 
 class Screen:
     """`cases` is by alert id, and `by_patient`, `cares` and `snoozes` lack those who have none."""
@@ -51,7 +59,19 @@ class Screen:
         self.listeners: list[Listener] = []
         self.timing = timing
         self._due_ns: dict[str, int] = {}
-        patients = {case.alert.patient for case in view.cases} | {s.patient for s in view.snoozes}
+        self.reshuffle(Share(), view)
+
+    def reshuffle(self, moved: Share, view: View | None) -> None:
+        """Show the patients of some partitions, or with None forget them."""
+        view = view or View([], {}, [])
+        patients = set(
+            filter(moved.owns, [*self.by_patient, *self.cares, *self.snoozes, *self._due_ns])
+        )
+        self.discharged -= patients
+        self.cares = {
+            patient: own for patient, own in self.cares.items() if patient not in patients
+        }
+        patients |= {case.alert.patient for case in view.cases} | {s.patient for s in view.snoozes}
         self.replace(patients | view.cares.keys(), view)
 
     def due(self, now_ns: int, most: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sqlalchemy.exc import DBAPIError
@@ -20,7 +21,8 @@ class Auditing:
     def __init__(self, storage: Storage, key_file: KeyFile) -> None:
         self._storage, self._chain = storage, AuditChain(key_file)
 
-    async def run(self) -> None:
+    async def run(self, until_leading: Callable[[], Awaitable[None]]) -> None:
+        await until_leading()
         while True:
             await self.catch_up()
             await asyncio.sleep(EVERY_S)

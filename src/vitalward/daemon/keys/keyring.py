@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -67,6 +67,17 @@ class Keyring:
     async def follow(self) -> None:
         """Apply every change that is committed now."""
         self._apply(await self._storage.read(partial(keys.changed, revision=self._revision)))
+
+    def reread_records(self, has_moved: Callable[[str], bool]) -> None:
+        """Of the patients whom a worker has just taken over or given up."""
+        with self._storage.database.read() as connection:
+            changes = keys.changed(connection, 0)
+        self._apply(changes)
+        for stored, record in changes:
+            if stored.id in self._saved and has_moved(stored.patient) and self.key_file:
+                self.opener.remove(stored.id)
+                self.opener.add(stored.unlock(self.key_file), record)
+                self._saved[stored.id] = hash(record)
 
     def records_due(self, clock_s: float, *, everything: bool = False) -> dict[bytes, bytes]:
         """Replay records to commit with or after every frame opened so far."""

@@ -98,7 +98,11 @@ class Pairings:
                 # Judged before the read, which may not show what a task does while it lasts.
                 running = {id_: task for id_, task in running.items() if not task.done()}
                 with suppress(DBAPIError):  # the ward reports a failing store
-                    wanted = {one.id: one for one in await self._storage.read(pairings.unended)}
+                    found, owns = (
+                        await self._storage.read(pairings.unended),
+                        self._journal.share.owns,
+                    )
+                    wanted = {one.id: one for one in found if owns(one.patient)}
                     self._wanted = wanted.keys()
                     for id_ in wanted.keys() - running.keys():
                         running[id_] = tasks.create_task(self._hold(wanted[id_], key_file))

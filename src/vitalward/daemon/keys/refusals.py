@@ -14,13 +14,17 @@ _UNSEALED, _REFUSED = "UnsealedFrames", "SealedFramesRefused"
 
 class Refusals:
     def __init__(self, active: Iterable[Alert], now_ns: int) -> None:
-        self._open = {
-            (alert.patient, alert.signals[0], alert.rule): (alert, now_ns)
-            for alert in active
-            if alert.rule in (_UNSEALED, _REFUSED)
-        }
+        self._open: dict[tuple[str, str, str], tuple[Alert, int]] = {}
+        self.reread(active, now_ns)
         self._raised: list[Alert] = []
         self._look_ns = 0
+
+    def reread(self, active: Iterable[Alert], now_ns: int) -> None:
+        """Go on from the stored alerts."""
+        own = {
+            (a.patient, a.signals[0], a.rule): a for a in active if a.rule in (_UNSEALED, _REFUSED)
+        }
+        self._open = {key: self._open.get(key, (alert, now_ns)) for key, alert in own.items()}
 
     def note(self, patient: str, signal: str, cause: Cause, now_ns: int) -> None:
         rule = _UNSEALED if cause == "unsealed" else _REFUSED

@@ -9,7 +9,7 @@ import itertools
 import resource
 import ssl
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -62,6 +62,7 @@ class Endpoint:
         self.count = count_refusal
         self.active_alerts = active_alerts
         self.inbox = Inbox()
+        self.turned_away: Collection[str] = ()  # devices that must keep their data for now
         self.held: set[Connection] = set()  # not read until the inbox has room
         self._authenticate, self._logins = authenticate, logins
         self._strangers: dict[Connection, None] = {}  # not logged in yet, oldest first
@@ -163,13 +164,17 @@ class Endpoint:
         if self._logins and not self._logins.may_try(connection.address, connect.password):
             self.count("login")
             return Answer.UNAVAILABLE
-        identity = self._authenticate(connect.username, connect.password)
+        try:
+            identity = self._authenticate(connect.username, connect.password)
+        except ConnectionError:  # the store cannot say
+            return Answer.UNAVAILABLE
         if identity is None:
             self.count("login")
             if self._logins:
                 self._logins.failed(connection.address, connect.password)
             return Answer.BAD_CREDENTIALS
-        if identity.patient and self.inbox.is_full(identity.name, _LOGIN_SLACK):
+        is_full = self.inbox.is_full(identity.name, _LOGIN_SLACK)
+        if identity.patient and (is_full or identity.name in self.turned_away):
             return Answer.UNAVAILABLE
         others = self._sessions.get(identity, [])
         for other in list(others):

@@ -18,6 +18,8 @@ from vitalward.daemon.mqtt.transport import Message
 from vitalward.sensor.address import Address
 
 KEEP_ALIVE_S = 15
+# A broker that is electing a leader may never answer what it was asked meanwhile.
+PATIENCE_S = 5.0
 _READ_BYTES = 64 * 1024  # more than a TLS record, so none is left half read where epoll cannot see
 _MAX_UNSENT_NOTICES = 10_000
 
@@ -25,11 +27,16 @@ _MAX_UNSENT_NOTICES = 10_000
 class Link(aiomqtt.Client):
     """Used for one connection only, so that a packet id is never answered on a later one.
 
-    With `deliver`, the broker keeps the session, and each message waits for its `receipt`.
+    With `deliver`, the broker keeps a `lasting` session, and each message waits for its `receipt`.
     """
 
     def __init__(
-        self, address: Address, client_id: str, deliver: Callable[[Message], None] | None = None
+        self,
+        address: Address,
+        client_id: str,
+        deliver: Callable[[Message], None] | None = None,
+        *,
+        lasting: bool = True,
     ) -> None:
         super().__init__(
             address.host,
@@ -38,14 +45,15 @@ class Link(aiomqtt.Client):
             password=address.password,
             tls_context=address.tls,
             identifier=client_id,
-            clean_session=deliver is None,
+            clean_session=deliver is None or not lasting,
             keepalive=KEEP_ALIVE_S,
+            timeout=PATIENCE_S,
             max_inflight_messages=0,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
         self.pending_calls_threshold = 0xFFFF
         self._deliver = deliver
-        self._paused = False
+        self._paused = self._is_abandoned = False
         self._unread: io.BytesIO | None = None
         self._read_size = 0
         self._client.disable_logger()  # it would log topics, which name patients
@@ -75,6 +83,11 @@ class Link(aiomqtt.Client):
 
     def abandon(self) -> None:
         """aiomqtt leaves the socket open after a login that fails or a read that raises."""
+        self._is_abandoned = True
+        if self._disconnected.done() and not self._disconnected.cancelled():
+            self._disconnected.exception()  # or asyncio logs that nobody looked
+        elif not self._disconnected.done():
+            self._disconnected.set_result(None)
         self._client._sock_close()
 
     def _on_message(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
@@ -84,28 +97,43 @@ class Link(aiomqtt.Client):
 
     def _on_socket_open(self, client: Client, userdata: Any, sock: Any) -> None:
         def start() -> None:
+            if self._is_abandoned:  # while it was connecting
+                self._client._sock_close()
+                return
             self._watch()
             self._misc_task = self._loop.create_task(self._keep_alive(), name="mqtt-keep-alive")
 
         self._loop.call_soon_threadsafe(start)  # paho connects in another thread
+
+    def _on_socket_register_write(self, client: Client, userdata: Any, sock: Any) -> None:
+        """aiomqtt would watch the socket's number even if it has been closed by then."""
+
+        def watch() -> None:
+            if self._client.socket() is sock:
+                self._loop.add_writer(sock.fileno(), self._guarded, self._client.loop_write)
+
+        self._loop.call_soon_threadsafe(watch)
+
+    def _guarded(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except Exception as error:  # whatever paho cannot do ends this connection, as in aiomqtt
+            if not self._disconnected.done():
+                self._disconnected.set_exception(error)
 
     def _watch(self) -> None:
         if sock := self._client.socket():
             if self._paused:
                 self._loop.remove_reader(sock.fileno())
             else:
-                self._loop.add_reader(sock.fileno(), self._read)
+                self._loop.add_reader(sock.fileno(), self._guarded, self._read)
 
     def _read(self) -> None:
         """Read from the socket once, and let paho parse all of it."""
         self._unread = None
-        try:
+        self._client.loop_read()
+        while self._unread and self._unread.tell() < self._read_size and self._client.socket():
             self._client.loop_read()
-            while self._unread and self._unread.tell() < self._read_size and self._client.socket():
-                self._client.loop_read()
-        except Exception as error:  # whatever paho cannot parse ends this connection, as in aiomqtt
-            if not self._disconnected.done():
-                self._disconnected.set_exception(error)
 
     def _read_ahead(self, bufsize: int) -> bytes:
         if self._unread is None:

@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import logging
 import time
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 import aiohttp
 import msgspec
+from sqlalchemy.exc import DBAPIError
 
 from vitalward.daemon.nightscout import documents
 from vitalward.daemon.nightscout.intake import UNAVAILABLE, Intake
@@ -55,7 +57,7 @@ class Followers:
 
     def status(self) -> list[dict[str, Any]]:
         """Each collection of each site as JSON. It holds no address and no secret."""
-        return [follower.status() for follower in self._followers]
+        return [follower.status() for follower in self._followers if follower.is_ours]
 
     async def run(self) -> None:
         # With no limit on connections, a site that hangs cannot use up those of the others.
@@ -87,7 +89,11 @@ class _Follower:
         self._seen: dict[str, tuple[int, int]] = {}  # by id, the time and a hash of the content
         self._failures, self._complaint = 0, ""
         self._read_ns: int | None = None
-        parent.up.labels(*self._labels).set(0)
+
+    @property
+    def is_ours(self) -> bool:
+        """In a cluster, a site is followed by the worker that has its patient."""
+        return self._parent.daemon.share.owns(self._patient)
 
     def status(self) -> dict[str, Any]:
         return {
@@ -98,13 +104,22 @@ class _Follower:
         }
 
     async def run(self, session: aiohttp.ClientSession) -> None:
+        while True:
+            if self.is_ours:
+                self._parent.up.labels(*self._labels).set(0)
+                with suppress(DBAPIError):
+                    await self._follow(session)
+                self._parent.up.remove(*self._labels)
+            await asyncio.sleep(1)
+
+    async def _follow(self, session: aiohttp.ClientSession) -> None:
         patient, url = self._patient, self._url
         saved_ns = await self._storage.read(lambda c: nightscout.cursor(c, patient, url))
         # The cursor is the newest document at the last sweep. So the next sweep covers all of a
         # gap that an uploader has filled since, however long.
         polled_ns = cursor_ns = saved_ns or time.time_ns()
         polls = itertools.count()
-        while True:
+        while self.is_ours:
             try:
                 # What is recent goes first. The rest then enters as backfill, and notifies less.
                 recent_ns, now_ns = polled_ns - min(_RECENT_NS, self._look_back_ns), time.time_ns()
@@ -177,7 +192,7 @@ class _Follower:
     async def _wait(self) -> None:
         backed_off_s = min(self._every_s * 2 ** min(self._failures, 12), _LONGEST_BACK_OFF_S)
         left_s = max(self._every_s, backed_off_s)
-        while left_s > 0:
+        while left_s > 0 and self.is_ours:
             if self._collection == "entries":
                 self._check_heard()
             await asyncio.sleep(min(left_s, _CHECK_EVERY_S))

@@ -124,6 +124,6 @@ class Intake:
             with suppress(DBAPIError):
                 query = partial(nightscout.patients_waiting, until_ns=time.time_ns())
                 waiting = await self._daemon.storage.read(query)
-            for patient in waiting:
+            for patient in filter(self._daemon.share.owns, waiting):
                 with suppress(MustBeSealed, *UNAVAILABLE):
                     await self.change_treatments(patient)

@@ -18,6 +18,7 @@ from vitalward.daemon.notifiers.notifier import Notifier, Status, Undelivered, r
 from vitalward.daemon.storage import Storage
 from vitalward.signals.times import FOREVER, SECOND
 from vitalward.store import pending
+from vitalward.store.handling import cases
 from vitalward.store.handling.cases import Case
 from vitalward.store.pending import Pending
 
@@ -45,7 +46,8 @@ class Courier:
         self._refreshed_ns = 0 if notifier.refresh_every_ns < FOREVER else FOREVER
         self._refresh_failing_ns: int | None = None
 
-    async def run(self, on_screen: Mapping[str, Case]) -> None:
+    async def run(self, on_screen: Mapping[str, Case] | None) -> None:
+        """A worker has only its own patients on screen, and gives None to have the store asked."""
         while True:
             self.queued.clear()
             failures, sent = self._failures, False
@@ -74,7 +76,7 @@ class Courier:
         await self._settle()
         probing = self._failures > 0
         most, now_ns = 1 if probing else _AT_ONCE, time.time_ns()
-        due = await self._storage.read(
+        due = await self._storage.read_if_ours(
             lambda c: pending.due(c, self.name, now_ns, most, least_tried=probing)
         )
         for one in due:
@@ -116,13 +118,16 @@ class Courier:
         )
         await self._storage.write(lambda c: pending.note_failure(c, failed))
 
-    async def _refresh(self, on_screen: Mapping[str, Case]) -> None:
+    async def _refresh(self, on_screen: Mapping[str, Case] | None) -> None:
         now_ns = time.time_ns()
         if (
             self._refreshed_ns == FOREVER
             or 0 <= now_ns - self._refreshed_ns < self.notifier.refresh_every_ns
         ):
             return
+        if on_screen is None:
+            shown = await self._storage.read_if_ours(lambda c: cases.on_screen(c, most_ended=1))
+            on_screen = {case.alert.id: case for case in shown}
         try:
             await self.notifier.refresh(on_screen)
         except Exception as error:

@@ -79,6 +79,7 @@ class Release:
         async with asyncio.TaskGroup() as tasks:
             settling = Settling(ward, storage)
             tasks.create_task(settling.run())
+            await self._daemon.until_leading()
             tasks.create_task(warnings.warn(ward, self._status))
             if self._server:
                 warnings.measure(metrics, self._status)

@@ -127,6 +127,8 @@ class Courier:
                     log.warning("cannot deliver to the health record, and will retry: %s", error)
                 self._status.error = str(error)
                 self._back_off()
+            except DBAPIError:  # the ward reports a failing store
+                self._back_off()
             except Exception:
                 log.exception("delivery to the health record failed; it will be tried again")
                 self._ward.impair("the release to the health record")
@@ -141,6 +143,8 @@ class Courier:
     async def _take_turn(self, session: aiohttp.ClientSession, patient: str) -> bool:
         """Whether the patient has more."""
         turn = await self._read(partial(self._prepare, patient=patient))
+        if self._storage.database.is_cut_off:  # another worker delivers now
+            return False
         if turn.moved:
             await self._write(turn.commit)
         for names, bundle in turn.bundles:

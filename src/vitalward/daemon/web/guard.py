@@ -48,6 +48,10 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         response = await _answer(request, handler, path)
     except Refused as refusal:
         response = answer({"error": str(refusal), "field": refusal.field}, refusal.status)
+    except DBAPIError:
+        # The caller is not known to have a login, and libpq's words name the server.
+        problem = request.app[DAEMON].problem or "the store is failing"
+        response = answer({"error": problem, "field": None}, 503)
     if response.status == 401 and secrets:
         request.app[DAEMON].logins.failed(request.remote or "", *secrets)
     return response
@@ -85,8 +89,6 @@ async def _answer(request: web.Request, handler: Handler, path: str) -> web.Stre
         return await handler(request)
     except web.HTTPClientError as error:
         return answer({"error": error.reason.lower(), "field": None}, error.status)
-    except DBAPIError as error:
-        return answer({"error": f"the store is failing ({error.orig})", "field": None}, 503)
 
 
 def is_secure(request: web.Request) -> bool:

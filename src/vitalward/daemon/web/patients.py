@@ -38,7 +38,7 @@ _PATIENT = "/api/patients/{patient}"
 _UNHANDLED: dict[str, object] = {"alerts": [], "care": Care("").as_json(), "snoozes": []}
 
 
-class _Page(Input):
+class Page(Input):
     search: str = ""
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
 
@@ -130,7 +130,7 @@ async def one(request: web.Request) -> web.Response:
 
 @routes.get("/api/enrolment")
 async def enrolment(request: web.Request) -> web.Response:
-    asked, pipeline = query(request, _Page), ward_of(request).pipeline
+    asked, pipeline = query(request, Page), ward_of(request).pipeline
     wanted = asked.search.strip().casefold()
     found = sorted(patient for patient in pipeline.patients if wanted in patient.casefold())
     rows = [

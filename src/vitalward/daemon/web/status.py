@@ -2,10 +2,12 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
+from sqlalchemy.exc import DBAPIError
 
 from vitalward.store import outbox
 
@@ -40,9 +42,10 @@ async def _measure(daemon: "Daemon") -> None:
     metrics.ready.set(daemon.problem is None)
     if ward is None:
         return
-    waiting = await daemon.storage.read(outbox.waiting)
-    for name in waiting.keys() | {channel.name for channel in daemon.delivery.channels}:
-        metrics.outbox.labels(name).set(waiting.get(name, 0))
+    with suppress(DBAPIError):  # `ready` must still be served
+        waiting = await daemon.storage.read(outbox.waiting) if ward.share.leads else {}
+        for name in waiting.keys() | {channel.name for channel in daemon.delivery.channels}:
+            metrics.outbox.labels(name).set(waiting.get(name, 0))
     metrics.patients.set(len(ward.pipeline.patients))
     metrics.model_refused.set(bool(ward.pipeline.policy.forecast_refusal))
     for kind, count in ward.pipeline.forecasting.census(time.time_ns()).items():

@@ -92,6 +92,7 @@ class Stream:
         self.handled: dict[str, dict[str, Raw]] = {"alerts": {}, "care": {}, "snoozes": {}}
         self.viewers: set[_Viewer] = set()
         self._daemon = daemon
+        self._hearing: Board | None = None  # from before it is whole
         self._ticked = asyncio.Event()
         self._rehandled: set[str] = set()
         self._watched: frozenset[Key] = frozenset()
@@ -120,7 +121,8 @@ class Stream:
         try:
             for tick in itertools.count():
                 if self.board is None and self._daemon.ward:
-                    await self._attach(self._daemon.ward)
+                    with suppress(DBAPIError):  # the ward reports a failing store
+                        await self._attach(self._daemon.ward)
                 if self.viewers:
                     self._tick(is_second=tick % TICKS_PER_S == 0)
                 else:
@@ -136,20 +138,11 @@ class Stream:
                 ward.impair("the dashboard", lasting=True)
 
     async def _attach(self, ward: "Ward") -> None:
-        board = Board(ward.pipeline)
-
-        def hear(frames: Sequence[Frame], outcome: Outcome, _: object) -> None:
-            try:
-                board.hear(outcome)
-                for frame in frames if self._watched else ():
-                    if (key := (frame.patient, frame.signal)) in self._watched:
-                        self._frames[key].append(frame)
-            except Exception:
-                log.exception("the dashboard failed")
-                ward.impair("the dashboard")
-
-        ward.listeners.append(hear)
-        self._daemon.handling.listeners.append(lambda names, _: self._rehandled.update(names))
+        if self._hear not in ward.listeners:
+            ward.listeners.append(self._hear)
+            ward.when_reshuffled.append(self._detach)
+            self._daemon.handling.listeners.append(lambda names, _: self._rehandled.update(names))
+        board = self._hearing = Board(ward.pipeline)
         tails = [ward.journal.tail(patient) for patient in ward.pipeline.patients]
         board.restore(await self._daemon.storage.read(read_stored), itertools.chain(*tails))
         screen = ward.screen
@@ -157,7 +150,27 @@ class Stream:
         while len(self._rehandled) > _PATIENTS_AT_ONCE:
             self._encode_handled([self._rehandled.pop() for _ in range(_PATIENTS_AT_ONCE)])
             await asyncio.sleep(0)
-        self.board = board
+        self.board = board if board is self._hearing else None
+
+    def _detach(self) -> None:
+        """The ward has other patients now, and in other slots."""
+        self.board = self._hearing = None
+        self.handled = {field: {} for field in self.handled}
+        self._rehandled.clear()
+        for viewer in self.viewers:
+            viewer.has_ward = False
+
+    def _hear(self, frames: Sequence[Frame], outcome: Outcome, _: object) -> None:
+        try:
+            if self._hearing:
+                self._hearing.hear(outcome)
+            for frame in frames if self._watched else ():
+                if (key := (frame.patient, frame.signal)) in self._watched:
+                    self._frames[key].append(frame)
+        except Exception:
+            log.exception("the dashboard failed")
+            if ward := self._daemon.ward:
+                ward.impair("the dashboard")
 
     def _refresh_handled(self) -> dict[str, Json]:
         """Bring `handled` up to date, and give what changed."""
@@ -200,7 +213,9 @@ class Stream:
         self._send_frames(now_ns)
 
     def _ward_message(self, now_ns: int, changes: dict[str, Json], *, is_full: bool) -> bytes:
-        state = {"time": format_time(now_ns), "problem": self._daemon.problem, "full": is_full}
+        worker = self._daemon.worker
+        problem = self._daemon.problem or (worker and worker.delay)
+        state = {"time": format_time(now_ns), "problem": problem, "full": is_full}
         return msgspec.json.encode({"type": "ward", **state, "changes": changes})
 
     def _send_frames(self, now_ns: int) -> None:
@@ -233,15 +248,19 @@ def _swept(frame: Waveform) -> Json:
 STREAM = web.AppKey("stream", Stream)
 
 
-@routes.get("/api/stream")
-async def watch(request: web.Request) -> web.WebSocketResponse:
-    stream = request.app[STREAM]
+async def accept(request: web.Request) -> web.WebSocketResponse:
     socket = web.WebSocketResponse(compress=False, heartbeat=60, max_msg_size=16_384, timeout=1)
     if not socket.can_prepare(request):
         raise Refused(426, "the stream is a WebSocket; connect to it as one", "Upgrade")
-    if len(stream.viewers) >= MOST_VIEWERS:
+    if len(request.app[STREAM].viewers) >= MOST_VIEWERS:
         raise Refused(503, f"{MOST_VIEWERS} streams are open; close one")
     await socket.prepare(request)
+    return socket
+
+
+@routes.get("/api/stream")
+async def watch(request: web.Request) -> web.WebSocketResponse:
+    stream, socket = request.app[STREAM], await accept(request)
     viewer = _Viewer(request, socket)
     stream.viewers.add(viewer)
     writer = asyncio.create_task(viewer.write(), name="a viewer")

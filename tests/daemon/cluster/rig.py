@@ -1,0 +1,101 @@
+"""A whole cluster on loopback: PostgreSQL, three NATS nodes and some workers."""
+
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
+
+from tests.daemon.cluster.nats import Nats
+from tests.daemon.running import RunningDaemon, until
+from tests.store.postgres import Postgres
+from vitalward.store import locks
+
+PARTITIONS = 16
+PATIENCE_S = 240
+_STEPPED = (str(Path(__file__).with_name("stepped.py")),)
+
+
+class Cluster:
+    """Use it in a `with`, which runs `cluster init`. `settings` are added to every worker's."""
+
+    def __init__(self, folder, free_port, nats_program, patients, settings=""):
+        self.folder, self._free_port, self._settings = Path(folder), free_port, settings
+        self.postgres = Postgres(free_port())
+        self.nats = Nats(nats_program, self.folder / "nats", free_port, patients)
+        self.workers = []
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            stack.enter_context(self.postgres)
+            stack.enter_context(self.nats)
+            stack.callback(self._end_workers)
+            self.url = self.postgres.new_database()
+            self.first = self.make_worker(0)
+            command = [sys.executable, "-m", "vitalward", "cluster", "init", "--config"]
+            subprocess.run([*command, self.first.config], check=True)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._stack.close()
+
+    def _end_workers(self):
+        for worker in self.workers:
+            worker.stop(signal.SIGKILL)
+            worker.database.close()
+
+    def make_worker(self, number):
+        """It is not started. Each begins with another NATS node."""
+        others = ", ".join(f"127.0.0.1:{self.nats.ports[(number + n) % 3]}" for n in (1, 2))
+        settings = (
+            f"broker: {self.nats.url('worker', number % 3)}\nbroker_ca_file: {self.nats.ca_file}\n"
+            f"cluster:\n  other_nodes: [{others}]\n{self._settings}"
+        )
+        options = {"settings": settings, "program": _STEPPED, "database": self.url}
+        broker = self.nats.url("worker", number % 3)
+        return RunningDaemon(self.folder / f"w{number}", self._free_port, broker=broker, **options)
+
+    def add_workers(self, count=1):
+        for _ in range(count):
+            worker = self.make_worker(len(self.workers)) if self.workers else self.first
+            if self.workers:
+                shutil.copy(self.first.data_dir / "vitalward.key", worker.data_dir)
+            worker.launch()
+            self.workers.append(worker)
+        self.settle()
+
+    def read(self, query):
+        """It tries again if PostgreSQL has been away."""
+
+        def attempt():
+            with suppress(DBAPIError), self.first.database.read() as connection:
+                return [query(connection)]
+
+        return until(attempt, PATIENCE_S)[0]
+
+    def owner(self, partition):
+        name = until(lambda: self.read(locks.roll).owners.get(partition), PATIENCE_S)
+        return next(worker for worker in self.workers if worker.url == name)
+
+    def settle(self):
+        """Wait until every worker is monitoring a fair share."""
+
+        def is_settled():
+            time.sleep(0.25)
+            for worker in self.workers:
+                assert worker.process.poll() is None, worker.log
+            shares = Counter(self.read(locks.roll).owners.values())
+            return shares.total() == PARTITIONS and all(
+                shares[worker.url] >= PARTITIONS // len(self.workers)
+                and worker.request("/-/ready")[0] == 200
+                and worker.metric("partitions_monitored") == shares[worker.url]
+                for worker in self.workers
+            )
+
+        until(is_settled, PATIENCE_S)
