@@ -35,15 +35,14 @@ def test_the_critical_predicate_is_the_one_that_moves_the_robustness():
         formula = parse(random_formula(random.Random(seed), 3))
         x, y, dx, dy = np.random.default_rng(seed).normal(0, 2, (4, 20))
         run = nonlinear_example.Run(np.arange(20) * SECOND, {"x": x, "y": y})
+        before = margins(formula, *run)[0]
         if (cause := critical(formula, run)) is None:
-            assert np.isinf(robustness(formula, run))
+            assert np.isinf(before)
             continue
-        margin = margins(cause.predicate, *run)[cause.row]
-        assert cause.sign * margin == robustness(formula, run)
-        moved = run._replace(signals={"x": x + 1e-7 * dx, "y": y + 1e-7 * dy})
+        assert cause.sign * margins(cause.predicate, *run)[cause.row] == before
+        after = margins(formula, run.times_ns, {"x": x + 1e-7 * dx, "y": y + 1e-7 * dy})[0]
         foreseen = sum(slope @ {"x": dx, "y": dy}[n] for n, slope in cause.slopes(run).items())
-        change = (robustness(formula, moved) - robustness(formula, run)) / 1e-7
-        assert foreseen == pytest.approx(change, abs=1e-3), str(formula)
+        assert foreseen == pytest.approx((after - before) / 1e-7, abs=1e-3), str(formula)
         checked += 1
     assert checked > 100
 

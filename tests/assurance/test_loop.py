@@ -7,6 +7,7 @@ from vitalward.assurance.loop import Loop, days, load_controller, load_requireme
 from vitalward.assurance.loop.plant import BASAL, BOLUS
 from vitalward.assurance.loop.requirements import choose
 from vitalward.errors import InputError
+from vitalward.monitors.stl import Monitor
 from vitalward.signals.times import HOUR
 from vitalward.simulator import VirtualPatient
 from vitalward.simulator.metabolism import Metabolism
@@ -97,7 +98,27 @@ def test_every_fault_in_a_file_of_requirements_is_reported_with_its_line(tmp_pat
         load_requirements(path)
 
 
-def test_an_unknown_robustness_is_no_pass():
-    [requirement] = choose(None, ["always(glucose / attack > 0)"])
-    with pytest.raises(InputError, match="unknown on a run"):
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("always(glucose / attack > 0)", "unknown on a run"),
+        ("always[0,5h](glucose > 0)", "a longer --duration"),
+        ("always[5h,6h](always(glucose > 0))", "outside the run"),
+        ("always(prev(glucose) - glucose < 15)", "outside the run"),
+    ],
+)
+def test_a_formula_that_the_run_cannot_decide_is_no_pass(formula, message):
+    [requirement] = choose(None, [formula])
+    with pytest.raises(InputError, match=message):
         requirement.robustness(run("proportional")[0])
+
+
+def test_a_run_can_be_judged_after_ctrl_c_came_in_the_middle_of_another(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    requirement, trace = load_requirements()["NoSevereLow"], run("proportional")[0]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Monitor, "finish", interrupt)
+        requirement.robustness(trace)
+    assert requirement.robustness(trace) == trace.signals["glucose"].min() - 54

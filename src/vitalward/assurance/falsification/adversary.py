@@ -125,7 +125,7 @@ class Scenarios:
             """The share of each step that it covers, which is continuous in its time."""
             first = v[f"{event}_at_h"] * 60 / STEP_MIN
             overlap = np.minimum(first + minutes / STEP_MIN - step, 1) - np.maximum(first - step, 0)
-            return np.maximum(overlap, 0)
+            return np.asarray(np.maximum(overlap, 0))
 
         for meal in _MEALS:
             grams = v[f"{meal}_g"] * (step == np.rint(v[f"{meal}_at_h"] * 60 / STEP_MIN))

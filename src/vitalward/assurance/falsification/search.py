@@ -76,11 +76,11 @@ class Search(Generic[R]):
 
     def go(self, method: Method) -> None:
         """Search until it is over. Ctrl-C ends it too, and leaves `best` as it stands."""
-        attempt = {"costate": self._descend, "annealing": self._anneal, "random": self._sample}
+        attempt = {"costate": self._descend, "annealing": self._anneal}.get(method, self._sample)
         try:
             with suppress(_Over):
                 while True:
-                    attempt[method]()
+                    attempt()
         except KeyboardInterrupt:
             self.interrupted = True
 
@@ -120,7 +120,7 @@ class Search(Generic[R]):
         return self._try(here.point + moved * self.random.normal(0, 0.4, size))
 
     def _anneal(self) -> None:
-        """One cooling, from a temperature on the scale of the first cost."""
+        """One cooling. Its temperature is a share of the present cost, so units do not matter."""
         here = self._sample(_ANNEALING_SAMPLES)
         warmth = 0.1
         while warmth > 1e-4:

@@ -14,9 +14,8 @@ from vitalward.errors import InputError
 from vitalward.simulator.cgm import HIGHEST_MG_DL, LOWEST_MG_DL
 from vitalward.simulator.controllers import BasalBolus, Controller, Dose, Observation, Therapy
 from vitalward.simulator.diabetes import STEP_NS
+from vitalward.simulator.pump import checked
 from vitalward.simulator.scoring.callables import Fault, blamed, load
-
-_MOST_U = 1_000
 
 
 def load_controller(name: str | None) -> Callable[[], Controller]:
@@ -65,15 +64,12 @@ def ask(
     if dose is None:
         return None
     try:
-        basal_u_per_h, bolus_u = dose
-        if 0 <= basal_u_per_h <= _MOST_U and 0 <= bolus_u <= _MOST_U:
-            return Dose(float(basal_u_per_h), float(bolus_u))
+        return checked(Dose(*map(float, dose)))
     except (TypeError, ValueError):
-        pass
-    raise InputError(
-        f"the controller returned {dose!r:.120} {_when(step, seen)}: "
-        f"return Dose(basal_u_per_h, bolus_u), each from 0 to {_MOST_U:,}"
-    )
+        raise InputError(
+            f"the controller returned {dose!r:.120} {_when(step, seen)}: "
+            "return Dose(basal_u_per_h, bolus_u), each from 0 to 1,000"
+        ) from None
 
 
 def _when(step: int, seen: Observation) -> str:

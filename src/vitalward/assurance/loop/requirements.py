@@ -1,5 +1,6 @@
 """Requirements on a closed loop, as STL over the signals of a trace."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +17,7 @@ from vitalward.errors import InputError
 from vitalward.monitors.stl import Formula, Monitor, parse
 from vitalward.monitors.stl.operators import TIE
 from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.signals.times import FOREVER, format_duration
 
 SHIPPED_FILE = Path(__file__).with_suffix(".yaml")
 # The shipped requirements on what happens to the patient, as against what the controller does.
@@ -52,15 +54,32 @@ def margins(formula: Formula, times_ns: NDArray[np.int64], signals: dict[str, Va
     """The engine's robustness at every row. A zero becomes ±TIE, by the verdict."""
     monitor = _monitor(formula)
     columns = {name: signals[name] for name in monitor.signals}
-    results = monitor.update(times_ns, None, None, **columns), monitor.finish()
+    try:
+        results = monitor.update(times_ns, None, None, **columns), monitor.finish()
+    except BaseException:  # Ctrl-C must not leave half a run in the monitor
+        _monitor.cache_clear()
+        raise
     values = np.concatenate([result.robustness for result in results])
     return np.where(values == 0, TIE * np.concatenate([r.verdict for r in results]), values)
 
 
 def robustness(formula: Formula, run: Run) -> float:
-    value = float(margins(formula, run.times_ns, run.signals)[0])
-    if np.isnan(value):
+    """At the start of the run. A formula that the run cannot decide is refused, never passed."""
+    times_ns = run.times_ns
+    run_ns = int(times_ns[-1] + times_ns[1] - 2 * times_ns[0])
+    if run_ns < formula.future_ns < FOREVER:
+        raise InputError(
+            f"{formula} looks {format_duration(formula.future_ns)} ahead, and a run lasts "
+            f"{format_duration(run_ns)}: give a longer --duration"
+        )
+    value = float(margins(formula, times_ns, run.signals)[0])
+    if math.isnan(value):
         raise InputError(f"{formula} is unknown on a run: avoid dividing by 0 and roots below 0")
+    if math.isinf(value):
+        raise InputError(
+            f"{formula} is decided by times outside the run: give a longer --duration, or keep "
+            "off its ends, as in always[5min,11h](...)"
+        )
     return value
 
 

@@ -37,7 +37,7 @@ WEIGHTS = LAST_LAYER + (_HIDDEN + 1) * _OUTPUTS
 def cascade(stages_min: list[float]) -> Values:
     """`amounts @ cascade` is one step later, when each stage leaks into the next."""
     leaks = 1 - np.exp(-STEP_MIN / np.array(stages_min))
-    return np.diag(1 - leaks) + np.diag(leaks[:-1], 1)
+    return np.asarray(np.diag(1 - leaks) + np.diag(leaks[:-1], 1))
 
 
 def _filters() -> Values:

@@ -144,7 +144,7 @@ class Training:
             changes[:, LAST_LAYER:] = self._random.standard_normal(changes[:, LAST_LAYER:].shape)
             tried = weights + _NOISE * np.vstack([changes, -changes])
             robustness = judge(batch.run(tried), self.requirements)
-            losses = shortfall(torch.from_numpy(robustness).unflatten(0, (len(tried), -1))).numpy()
+            losses = shortfall(torch.from_numpy(np.array(np.split(robustness, len(tried))))).numpy()
             worse = np.subtract(*np.split(losses, 2))
             if worse.any():
                 weights = weights - _STRIDE * pace * worse @ changes / np.linalg.norm(worse)

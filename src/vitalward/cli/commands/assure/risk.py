@@ -93,7 +93,7 @@ def risk(
                 for row, requirement in zip(rows, requirements, strict=True)
             ]
 
-    named = [
+    named: list[dict[str, Any]] = [
         {"requirement": requirement.name, "formula": str(requirement.formula), **result}
         for requirement, result in zip(requirements, results, strict=True)
     ]
