@@ -8,6 +8,11 @@ from functools import cache
 
 import numpy as np
 
+from vitalward.monitors.shapes import ShapeEntry, ShapeError, ShapeMatcher, read_shape
+from vitalward.signals.batches import Series
+from vitalward.signals.catalogue import BUILT_IN
+from vitalward.signals.times import SECOND
+
 PACES = {"exp": [(-1.0, -0.5), (0.25, 0.5)], "sin": [(0.1, 0.2), (0.25, 0.25)]}
 MEASURES = {
     "lin": ["slope"],
@@ -121,7 +126,11 @@ def match_ends(shape, values, tolerance, longest):
         fits = (least_squares(family, pace, y) for pace in np.linspace(*paces, count))
         return min(fits, key=lambda one: one["error"])
 
-    def ways(shape, start, at, names):
+    @cache
+    def ways(*place):
+        return set(splits(*place))
+
+    def splits(shape, start, at, names):
         """Each (end, names) of the shape from a point on."""
         match shape:
             case "then", first, second:
@@ -147,7 +156,7 @@ def match_ends(shape, values, tolerance, longest):
                     measures = fit(family, paces or (0, 0), most, at, end)
                     if measures["error"] > tolerance:
                         continue
-                    known = names | measures | {"elapsed": end - start}
+                    known = dict(names) | measures | {"elapsed": end - start}
                     for condition in conditions:
                         name, binds, value = condition.partition(" = ")
                         if binds:
@@ -155,10 +164,36 @@ def match_ends(shape, values, tolerance, longest):
                         elif not eval(condition, {}, known):
                             break
                     else:
-                        yield end, {name: known[name] for name in "ab" if name in known}
+                        yield end, tuple((name, known[name]) for name in "ab" if name in known)
 
     ends = np.zeros(len(values), bool)
     for start in range(len(values)):
-        for end, _ in ways(shape, start, start, {}):
+        for end, _ in ways(shape, start, start, ()):
             ends[end] = True
     return ends
+
+
+def differences_from_brute_force(seeds):
+    """The seeds that differ, then how many shapes were compared and how many of those matched."""
+    differing, compared, matched = [], 0, 0
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        shape, values = random_shape(rng, set(), depth=3), random_signal(rng, 40)
+        # When everything fits, the search holds as many partial matches as its bound allows.
+        tolerance = 0.3 if seed % 5 else 30
+        try:
+            entry = ShapeEntry("spo2", "1s", str(tolerance), write(shape), longest="14s")
+            own = ShapeMatcher(read_shape(entry, BUILT_IN))
+        except ShapeError as error:
+            assert any(
+                cause in str(error)
+                for cause in ("optional", "allow longer", "no duration", "times the limit")
+            )
+            continue
+        cuts = np.sort(rng.integers(0, 41, 3))
+        pieces = zip(np.split(np.arange(40) * SECOND, cuts), np.split(values, cuts), strict=True)
+        found = np.concatenate([own.update(Series(0 * t, t, y)).values for t, y in pieces])
+        expected = match_ends(shape, values, tolerance, longest=14)
+        differing += [seed] * (not np.array_equal(found == 1, expected))
+        compared, matched = compared + 1, matched + expected.any()
+    return differing, compared, matched

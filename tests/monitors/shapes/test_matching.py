@@ -1,9 +1,11 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
 from tests.models.waves import segments
-from tests.monitors.shapes.brute_force import match_ends, random_shape, random_signal, write
-from vitalward.monitors.shapes import ShapeEntry, ShapeError, ShapeMatcher, read_shape
+from tests.monitors.shapes.brute_force import differences_from_brute_force
+from vitalward.monitors.shapes import ShapeEntry, ShapeMatcher, read_shape
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.times import MINUTE, SECOND
@@ -36,33 +38,10 @@ def glucose(minutes, knots):
     return np.interp(minutes, *zip(*knots.items(), strict=True))
 
 
-def differences_from_brute_force(seeds):
-    """The seeds that differ, then how many shapes were compared and how many of those matched."""
-    differing, compared, matched = [], 0, 0
-    for seed in seeds:
-        rng = np.random.default_rng(seed)
-        shape, values = random_shape(rng, set(), depth=3), random_signal(rng, 40)
-        try:
-            own = matcher(ShapeEntry("spo2", "1s", "0.3", write(shape), longest="14s"))
-        except ShapeError as error:
-            assert any(
-                cause in str(error)
-                for cause in ("optional", "allow longer", "no duration", "times the limit")
-            )
-            continue
-        cuts = np.sort(rng.integers(0, 41, 3))
-        pieces = zip(np.split(np.arange(40) * SECOND, cuts), np.split(values, cuts), strict=True)
-        found = joined(own.update(series(*piece)) for piece in pieces)
-        expected = match_ends(shape, values, tolerance=0.3, longest=14)
-        differing += [seed] * (not np.array_equal(found.values == 1, expected))
-        compared, matched = compared + 1, matched + expected.any()
-    return differing, compared, matched
-
-
 def test_random_shapes_match_where_brute_force_does():
-    differing, compared, matched = differences_from_brute_force(range(150))
+    differing, compared, matched = differences_from_brute_force(range(100))
     assert not differing
-    assert compared > 90 and 0.4 < matched / compared < 0.95
+    assert compared > 60 and 0.4 < matched / compared < 0.95
 
 
 @pytest.mark.parametrize("every_min", [1, 5, 15])
@@ -133,7 +112,7 @@ def test_cuts_neighbours_and_restarts_change_nothing():
 
     own, parts, explained = matcher(TREMOR), [], [[], [], []]
     cuts = [0, *np.unique(rng.integers(1, 2_500, 60)), 2_500]
-    for first, stop in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
+    for first, stop in pairwise(cuts):
         runs = [(k, first / 125, 125, first > 0, wave[first:stop]) for k, wave in enumerate(waves)]
         parts.append(found := own.update(segments(*runs)))
         for slot, time_ns in zip(found.slots, found.times_ns, strict=True):

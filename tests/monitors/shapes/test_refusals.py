@@ -28,7 +28,7 @@ def refusal(**fields):
             + "lin(duration <= 1s, slope > a + b + c)",
             "times the limit",
         ),
-        ("lin(duration <= 1e300s)", "4,096 is the most"),
+        ("lin(duration <= 1e200s)", "4,096 is the most"),
         (f"{SHORT}{{999999999999}}", "over 64 segments"),
         (f"({SHORT}{{9}}){{9}}", "over 64 segments"),
         (f"{SHORT}{'?' * 60}", "nested over 50 deep"),

@@ -40,6 +40,7 @@ SEGMENT = np.dtype(
     ]
 )
 ROUNDING = 1e-12  # of a sum of squares, so that an exact fit passes any tolerance
+TRIAL_STEPS = 8  # how often a segment that is still too short is fitted, to give up early
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -81,8 +82,8 @@ def _holds(code: Any, first: int, stop: int, memory: Any) -> bool:
     return True
 
 
-# The search allocates nothing, and counting references to its arrays would double its time.
-@kernel(_nrt=False)
+# The search allocates nothing, and counting references to its arrays would only cost time.
+@kernel(_nrt=False, forceinline=True)
 def _enter(program: Program, row: int, s: int) -> None:
     """Let the token in the memory wait for a segment. Of two alike, the later start stays."""
     segment, kept, memory, tokens = (
@@ -113,7 +114,7 @@ def _enter(program: Program, row: int, s: int) -> None:
     program.buckets[row, segment.buckets + bucket] = program.counts[row, s]
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, forceinline=True)
 def _advance(program: Program, s: int, point: int, steps: int, ends: Any) -> None:
     """Pass the waiting tokens over a segment whose fit is in the memory."""
     segment, memory, names = program.segments[s], program.memory, program.kept.shape[1] - 1
@@ -154,11 +155,14 @@ def search(program: Program, values: Any, origin: int, tolerance: float, ends: A
                 y = values[point + steps] - base
                 total, squares = total + y, squares + y * y
                 first = segment.curves + steps * segment.paces
+                for k in range(segment.paces):
+                    sums[k, 0] += program.curves[first + k].u * y
+                    sums[k, 1] += program.curves[first + k].v * y
+                if steps < segment.fewest and steps % TRIAL_STEPS:
+                    continue
                 best, explained, p, q = first, -1.0, 0.0, 0.0
                 for k in range(segment.paces):
                     curve = program.curves[first + k]
-                    sums[k, 0] += curve.u * y
-                    sums[k, 1] += curve.v * y
                     yu, yv = sums[k, 0] - curve.mu * total, sums[k, 1] - curve.mv * total
                     own_p, own_q = curve.uu * yu + curve.uv * yv, curve.uv * yu + curve.vv * yv
                     if own_p * yu + own_q * yv > explained:

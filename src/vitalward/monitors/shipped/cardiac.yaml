@@ -13,19 +13,41 @@ parameters:
   usable_quality: 0.5
   good_quality: 0.8
 shapes:
-  # Steep strokes for 120 ms, the width of a bundle-branch block, with no more than a short plateau
-  # between them. The first and the last are large, so that a small q or r′ wave adds nothing.
+  # A block is 120 ms wide over twelve leads, and often only 100 ms in one, as are some normal beats.
+  # What tells it there is its end, which is slow. A slope of 5 × height is 5% of the beat in 10 ms.
   wide_qrs:
     signal: ecg
     beats: {before: 120ms, after: 160ms, average: 16}
     every: 10ms
-    tolerance: 3 %
+    tolerance: 2 %
     match: |
-      lin(duration <= 50ms, abs(slope) > 5 * height, abs(change) > 0.15 * height, start < 0)
-      (lin(duration <= 30ms)? lin(duration <= 40ms, abs(slope) > 5 * height))*
-      lin(duration <= 30ms)?
-      lin(duration <= 50ms, abs(slope) > 5 * height, abs(change) > 0.15 * height, end > 0,
-          elapsed >= 120ms)
+      # Plainly wide: steep strokes for 130 ms, with short turns, and none after a P wave.
+      lin(duration == 10ms, abs(slope) > 5 * height, start < 0)
+      (lin(duration <= 20ms, start > -60ms)? lin(duration <= 40ms, abs(slope) > 5 * height))+
+      lin(duration == 10ms, abs(slope) > 5 * height, end > 0, elapsed >= 130ms)
+
+      # A broad wave, as in a left block: it is still coming back 60 ms after its peak.
+      | lin(duration == 10ms, abs(slope) > 5 * height, start < 20ms, into = slope)
+      lin(duration <= 30ms, abs(slope) < 5 * height)?
+      lin(duration <= 40ms, abs(slope) > 5 * height, slope * into < 0)+
+      lin(duration == 10ms, abs(slope) > 5 * height, slope * into < 0, end > 0, elapsed >= 70ms)
+
+      # Or it has a flat top of 50 ms.
+      | lin(duration == 10ms, abs(slope) > 10 * height, start < 30ms, into = slope)
+      lin(duration <= 40ms, abs(slope) < 10 * height){1,2}
+      lin(duration == 10ms, abs(slope) > 10 * height, slope * into < 0, elapsed >= 70ms)
+
+      # A wide S wave, as in a right block: a sharp fall, a floor and a late rise.
+      | lin(duration == 10ms, slope < -10 * height, start < 30ms)
+      lin(duration <= 30ms, abs(slope) < 10 * height){1,2}
+      lin(duration == 20ms, slope > 4 * height, elapsed >= 60ms)
+
+      # Two peaks in 110 ms or more: rsR′, or a notched R.
+      | lin(duration == 10ms, slope > 4 * height, start < 0) lin(duration <= 30ms, slope > 0)*
+      lin(duration <= 30ms, slope < -2 * height)
+      lin(duration <= 30ms, slope > 0)* lin(duration == 10ms, slope > 10 * height)
+      lin(duration <= 20ms){0,2} lin(duration <= 30ms, slope < -5 * height)+
+      lin(duration == 10ms, slope < -4 * height, end > 0, elapsed >= 110ms)
 rules:
   # A pulse too fast to be normal is no comfort, and may be the ripple of an idle sensor. An ectopic
   # beat is no reason to doubt one, though it may drop a pulse and lowers the quality for four.
