@@ -118,6 +118,15 @@ def test_backfill_gives_the_alerts_of_data_that_came_in_order(policy, frames, wh
     assert outline(stored) == outline(whole.values())
 
 
+def test_backfill_does_not_replace_what_was_learned_over_a_longer_time(policy, frames):
+    live, history = Pipeline(policy, "live"), Pipeline(policy, "history")
+    live.update(frames, END_NS)
+    history.update(clip(frames, START_NS + DAY, FOREVER), END_NS)
+    learned = live.profiles("p")["forecast"]
+    live.adopt("p", history, [], readings=True)
+    assert live.profiles("p")["forecast"] == learned != history.profiles("p")["forecast"]
+
+
 @pytest.mark.parametrize(
     ("stage", "part"), [(GlucoseForecasts, "the forecast model"), (ShapeMatcher, "the shape slide")]
 )
@@ -130,7 +139,7 @@ def test_a_failing_stage_is_reported_and_hides_no_alarm(
     assert pipeline.take_failures() == [part]
     assert measured(found) == measured(whole.values()) != set()
     reason = pipeline.forecasting.newest(0, END_NS)["reason"]
-    assert reason == ("the forecaster has failed" if stage is GlucoseForecasts else None)
+    assert reason == ("the forecaster failed" if stage is GlucoseForecasts else None)
 
 
 def test_too_little_history_and_stale_input_each_say_why_there_is_no_forecast(policy):

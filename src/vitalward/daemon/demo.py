@@ -53,7 +53,7 @@ BEDS = {
     "bed-6": Bed("a lead comes off after 80 s", [Event("lead-off", 80 * SECOND)]),
     "bed-7": Bed("a new PPG sensor pairs by heartbeat, from 80 s", new_ppg="patient"),
     "bed-8": Bed("a PPG sensor on someone else is refused after 140 s", new_ppg="stranger"),
-    "bed-9": Bed("glucose is falling, and a low is expected", [Event("low", 20 * MINUTE)]),
+    "bed-9": Bed("glucose is falling, and a low is expected", [Event("low", 28 * MINUTE)]),
 }
 
 

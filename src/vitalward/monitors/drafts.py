@@ -112,7 +112,8 @@ class Draft:
         assert self.require is not None
         entry, catalogue = self.entry, self.catalogue
         values = ", ".join(f"{name} {{{name}}}" for name in self.require.names)
-        summary = " ".join(entry.summary.split()) or f"{entry.alert}: {values}"
+        when = f" within {format_duration(self.ahead_ns)}" if self.ahead_ns else ""
+        summary = " ".join(entry.summary.split()) or f"{entry.alert}{when}: {values}"
         names = {*FIELD.findall(summary), *(name for f in self.formulas for name in f.names)}
         signals = frozenset(names & catalogue.keys())
         own = {name: parameters[name] for name in sorted(names - signals)}

@@ -27,7 +27,7 @@ READ = frozenset(("glucose", "bolus", "carbs"))
 
 _PART = "the forecast model"
 _FAILED = -1
-_REASONS = {**REASONS, _FAILED: "the forecaster has failed"}
+_REASONS = {int(why): text for why, text in REASONS.items()} | {_FAILED: "the forecaster failed"}
 _NEWEST = np.dtype(
     [
         ("times_ns", "i8"),
@@ -77,6 +77,10 @@ class Forecasting:
             rows[name][slots] = getattr(made, name)
         outlook = Outlook(slots, times_ns, made.predicted, made.lower, made.upper, made.untrusted)
         return outlook, {name: Series(slots, times_ns, own) for name, own in _signals(made).items()}
+
+    def examples(self, slot: int) -> int:
+        """How many outcomes of its forecasts a patient's forecaster has learned from."""
+        return int(self.forecaster.rows["personal"]["examples"][slot]) if self.forecaster else 0
 
     def newest(self, slot: int, now_ns: int) -> dict[str, Any]:
         """A patient's forecast as the API gives it, or the reason why there is none."""

@@ -4,9 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from vitalward.models.cardiac import timing
+from vitalward.monitors.alignment import Rows
+from vitalward.monitors.foresight import STEP_NS, Foresight
+from vitalward.monitors.shapes import ShapeEntry, ShapeMatcher, read_shape
+from vitalward.monitors.stl import parse
 from vitalward.pipeline.pipeline import Pipeline
 from vitalward.settings import Policy
+from vitalward.signals.batches import Series
+from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.frames import Frame, Readings, Waveform
+from vitalward.signals.joining import Joiner
 from vitalward.signals.times import MINUTE, SECOND
 
 _RATE_HZ = 125
@@ -27,3 +35,20 @@ def warm_up(policy: Policy) -> None:
     pipeline.update([], MINUTE)
     pipeline.load("warm", pipeline.save("warm"), {})
     pipeline.finish(MINUTE)
+    pipeline.vetters.models["glucose"].enrolment(0)
+    timing.tolerance_s(np.zeros(1, timing.BOND)[0])
+    _warm_for_reloads()
+
+
+def _warm_for_reloads() -> None:
+    """A reload may bring the first rule on the forecast, or the first shape that is not a beat."""
+    slots, times_ns, values = np.zeros(2, np.int64), np.arange(2) * SECOND, np.ones(2)
+    foresight = Foresight(parse("glucose > 0"), {}, {"glucose": MINUTE}, STEP_NS, 0.9)
+    foresight.grow(1)
+    foresight.update(Rows(slots, times_ns, values[None]), ["glucose"], None)
+    wave = Waveform("warm", "ppg", 0, _RATE_HZ, np.zeros(_RATE_HZ))
+    (joiner := Joiner()).grow(1)
+    segments = joiner.join_waveforms(slots[:1], [wave])[0]
+    for signal, samples in ("spo2", Series(slots, times_ns, values)), ("ppg", segments):
+        entry = ShapeEntry(signal, "1s", "1", "lin(duration in [2s, 3s])")
+        ShapeMatcher(read_shape(entry, BUILT_IN)).update(samples)

@@ -1,6 +1,6 @@
 """Why an alert fired: its rule in words, and which parts of the formula failed by how much."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -46,7 +46,8 @@ def explain(evidence: Mapping[str, Any]) -> dict[str, Any] | None:
     """From an alert's evidence. None for an alert that no formula raised."""
     if "formula" not in evidence:
         return None
-    formula, words = _parse(evidence["formula"]), Words(evidence["parameters"], evidence["units"])
+    formula = _parse(evidence["formula"])
+    words = Words(evidence["parameters"], evidence["units"], evidence.get("shapes", ()))
     judged = {part["formula"]: part for part in evidence["parts"]}
 
     def parts(node: Formula, depth: int, blame: int) -> Iterator[dict[str, Any]]:
@@ -80,14 +81,22 @@ def _chain(node: Formula) -> Iterator[Formula]:
 class Words:
     """Formulas in English, with each parameter's value in its place."""
 
-    def __init__(self, parameters: Mapping[str, float], units: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        parameters: Mapping[str, float],
+        units: Mapping[str, str],
+        shapes: Collection[str] = (),
+    ) -> None:
         self._parameters, self._units = parameters, units
+        self._matches = {f"{name} > 0" for name in shapes}
 
     def sentence(self, node: Formula) -> str:
         if node.numeric:
             return self._amount(node)
         if node.group == "COMPARE":
             left, right = map(self._amount, node.operands)
+            if str(node) in self._matches:
+                return f"the shape {left} is found"
             return f"{left} {_COMPARISONS[node.op]} {right}"
         operands = [
             f"({self.sentence(operand)})"

@@ -16,6 +16,7 @@ _RATE, _GAP = (20.0, 250.0), (2.0, 30.0)
 _REACH: dict[str, tuple[float, float]] = {
     "glucose": (40, 400),
     "glucose_rate": (-10, 10),
+    "glucose_low_risk": (1, 90),
     "spo2": (50, 100),
     **dict.fromkeys(("heart_rate", "pulse_rate", "abp_rate"), _RATE),
     **dict.fromkeys(("ecg_quality", "ppg_quality", "abp_quality"), (0.05, 1)),

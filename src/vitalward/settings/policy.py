@@ -33,7 +33,8 @@ class Policy:
     def forecasting_with(self, path: Path | None) -> "Policy":
         """A bad file must not stop the monitoring, so it is noted and the shipped model is used."""
         try:
-            return replace(self, forecast_model=path and load_model(path), forecast_refusal="")
+            model = load_model(path) if path else None
+            return replace(self, forecast_model=model, forecast_refusal="")
         except InputError as error:
             refusal = f"{error}. The shipped forecast model is used in its place"
             return replace(self, forecast_model=None, forecast_refusal=refusal)

@@ -38,7 +38,8 @@ async def rules(request: web.Request) -> web.Response:
             "priority": rule.priority,
             "signals": rule.measured,
             "require": str(rule.require),
-            "words": Words(rule.parameters, rule.units).sentence(rule.require),
+            "words": Words(rule.parameters, rule.units, rule.shapes).sentence(rule.require),
+            "ahead_s": rule.ahead_ns // SECOND or None,
             "clear": rule.clear and str(rule.clear),
             "parameters": dict(rule.parameters),
         }

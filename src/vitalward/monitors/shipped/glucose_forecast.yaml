@@ -4,11 +4,14 @@ parameters:
   low_risk: 10 %
 rules:
   - alert: GlucoseLowExpected
-    require: glucose_low_risk < low_risk
-    clear: glucose_low_risk < low_risk / 2
+    # The forecaster learned from people who treat their falls. The straight line is for those who
+    # do not, follows a patient's own `low`, and needs no forecast.
+    require: glucose_low_risk < low_risk and glucose + 15 * glucose_rate >= low
+    clear: >
+      historically[0,15min](glucose_low_risk < low_risk / 2 and glucose + 15 * glucose_rate >= low)
     kind: predictive
     priority: medium
-    summary: Glucose may be below 70 mg/dL within 30 minutes; the chance is {glucose_low_risk}
+    summary: Glucose is {glucose}, and may be below {low} within 30 minutes
 
   - alert: ForecastUntrusted
     require: once[0,30min](forecast_untrusted < 1)

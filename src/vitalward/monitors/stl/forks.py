@@ -55,8 +55,9 @@ class ForkingMonitor(Monitor):
         ahead = np.stack([paths[name] for name in names], axis=2, dtype=np.float64)
         rows, count = ahead.shape[:2]
         actual, foreseen = np.empty(rows), np.empty((rows, count))
-        given = np.array(streams), np.array(times_ns), real, steps_ns
-        _foresee(self._address, *given, ahead.reshape(rows, count, -1), actual, foreseen)
+        given = np.array(streams), np.array(times_ns), np.ascontiguousarray(real), steps_ns
+        ahead = np.ascontiguousarray(ahead).reshape(rows, count, -1)
+        _foresee(self._address, *given, ahead, actual, foreseen)
         return actual, foreseen
 
 

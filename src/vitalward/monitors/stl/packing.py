@@ -5,6 +5,8 @@ Any other is followed by the bytes of one word, and says how many it has and how
 below them. Times are saved as steps, which repeat.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -53,12 +55,14 @@ def _shifted(word: int) -> int:
 @kernel
 def unpack(packed: NDArray[np.uint8]) -> Ints:
     """The words of `pack`, with the times still as steps."""
-    count = at = 0
+    count: Any = 0
+    at: Any = 0
+    word: Any = 0
     while at < len(packed):
         tag = np.int64(packed[at])
         count += 1 if tag >= _LITERAL else tag + 1
         at += 2 + tag % WORD if tag >= _LITERAL else 1
-    words, word, at, count = np.empty(count, np.int64), 0, 0, 0
+    words, at, count = np.empty(count, np.int64), 0, 0
     while at < len(packed):
         tag = np.int64(packed[at])
         at += 1

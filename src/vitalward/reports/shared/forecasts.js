@@ -5,6 +5,7 @@ import { amount, duration, minutes, moment, ms, SECOND } from "./format.js";
 
 // The horizon that is put in words, as an index of a forecast's steps.
 const HALF_HOUR = 5;
+const NOTABLE_PERCENT = 5;
 
 export const forecastTimes = ({ time, step_s, predicted }) =>
   predicted.map((_, i) => ms(time) + (i + 1) * step_s * SECOND);
@@ -52,7 +53,9 @@ export function forecastWords(forecast) {
   );
   const ahead = duration((HALF_HOUR + 1) * forecast.step_s * SECOND);
   const made = `made at ${moment(forecast.time, minutes)}`;
+  const percent = Math.round(forecast.low_risk_percent);
+  const risk = percent >= NOTABLE_PERCENT ? ` The chance of a low is ${percent}%.` : "";
   return forecast.trusted
-    ? `Forecast ${made}: ${value} after ${ahead}, and 9 times in 10 between ${parseFloat(low)} and ${high}.`
+    ? `Forecast ${made}: ${value} after ${ahead}, and 9 times in 10 between ${parseFloat(low)} and ${high}.${risk}`
     : `The forecast ${made} is untrusted: the recent readings are unlike those that it learned from.`;
 }

@@ -6,16 +6,12 @@ import { figure } from "./evidence.js";
 import { drawForecast, forecastTimes, forecastWords } from "./forecasts.js";
 import { amount, duration, ms, scaleOf, SECOND, shownUnit, signalName } from "./format.js";
 
-// The low whose chance the forecaster gives.
-const LOW_MG_DL = 70;
-
 export function forecastFigures({ evidence, explanation }) {
   const { forecast, parameters, units, prediction } = evidence;
   const [times, scale] = [forecastTimes(forecast), scaleOf("mg/dL")];
   const points = (values) => values.map((value, i) => [times[i], value * scale]);
   const limits = Object.entries(parameters)
     .filter(([name]) => units[name] === "mg/dL")
-    .concat("glucose_low_risk" in units ? [["low", LOW_MG_DL]] : [])
     .map(([name, value]) => ({
       name: `${signalName(name)}, ${amount(value, "mg/dL")}`,
       points: [ms(forecast.time), times.at(-1)].map((time) => [time, value * scale]),
@@ -64,24 +60,16 @@ export const shapeFigures = ({ shapes }) =>
     Object.entries(shapes).map(([name, match]) => shapeFigure(name, match)),
   );
 
-function shapeFigure(name, { signal, unit, start, step_s, observed, segments, parameters }) {
-  const points = (values, first = 0) =>
-    values.flatMap((value, i) =>
-      value === null ? [] : [[ms(start) + (first + i) * step_s * SECOND, value * scaleOf(unit)]],
-    );
-  const fits = (segments ?? []).map(({ kind, first, fitted }, i) => ({
-    name: `${i + 1}: ${kind}`,
-    points: points(fitted, first),
-    colour: colour(i % 2 ? "accent" : "signal-glucose_reference"),
-  }));
-  const lines = [
-    { name: signalName(signal), points: points(observed), colour: signalColour(signal) },
-    ...fits,
-  ];
-  const seconds = (observed.length - 1) * step_s;
-  const lasted = seconds < 2 ? `${Math.round(seconds * SECOND)} ms` : duration(seconds * SECOND);
-  const found = Object.entries(parameters ?? {}).map(([key, value]) => `${key} = ${amount(value)}`);
-  const caption = `The shape was found within these ${lasted} of samples${found.length ? `: ${found.join(", ")}` : ""}.`;
-  const title = `${signalName(name)}${unit ? `, in ${shownUnit(unit)}` : ""}`;
-  return figure(title, caption, lines, { isTimed: seconds >= 2 });
+function shapeFigure(name, { signal, unit, start, step_s, observed }) {
+  const points = observed.flatMap((value, i) =>
+    value === null ? [] : [[ms(start) + i * step_s * SECOND, value * scaleOf(unit)]],
+  );
+  const span = (observed.length - 1) * step_s * SECOND;
+  const isTimed = span >= 2 * SECOND;
+  return figure(
+    `${signalName(name)}${unit ? `, in ${shownUnit(unit)}` : ""}`,
+    `The shape was found within these ${isTimed ? duration(span) : `${Math.round(span)} ms`}.`,
+    [{ name: signalName(signal), points, colour: signalColour(signal) }],
+    { isTimed },
+  );
 }

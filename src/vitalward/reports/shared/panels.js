@@ -33,7 +33,6 @@ const SHARED_PANELS = [
   },
 ];
 const [GLUCOSE_PANEL, DOSE_PANEL, ON_BOARD_PANEL, RATE_PANEL] = SHARED_PANELS;
-export const GLUCOSE_LIMITS = GLUCOSE_PANEL.limits;
 export const DIABETES_SIGNALS = [GLUCOSE_PANEL, DOSE_PANEL, ON_BOARD_PANEL].flatMap(
   (panel) => panel.signals,
 );

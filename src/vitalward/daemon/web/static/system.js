@@ -113,7 +113,11 @@ function enrolment({ patients, total }) {
 
 const ruleRow = (rule) => [
   alertBadge(rule, false),
-  [capital(localised(rule.words)), el("div.quiet", el("code", rule.require))],
+  [
+    capital(localised(rule.words)),
+    rule.ahead_s && `, on the forecast of the next ${rule.ahead_s / 60} min`,
+    el("div.quiet", el("code", rule.require)),
+  ],
 ];
 
 export function systemView(_, signal) {

@@ -51,10 +51,12 @@ function reading(patient, key) {
     patient.pulse_rate != null &&
     Math.abs(patient.pulse_rate - (patient.heart_rate ?? 0)) > RATES_APART &&
     `pulse ${patient.pulse_rate}`;
+  // The forecast expects a low to be treated, so beside an alarm its number would reassure.
   const isForeseen =
     isGlucose &&
     !isStale &&
     !isManipulated &&
+    active.every((alert) => alert.priority === "low") &&
     patient.freshness.glucose_forecast === "fresh" &&
     patient.glucose_forecast != null &&
     !patient.forecast_untrusted;
