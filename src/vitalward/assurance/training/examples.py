@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from vitalward.errors import InputError
 from vitalward.models.forecast import HORIZONS_NS, ForecastModel, Forecasts, GlucoseForecasts
-from vitalward.models.forecast.history import LOW_MG_DL, blank_history, describe
+from vitalward.models.forecast.history import blank_history, describe
 from vitalward.models.forecast.network import HIGHEST_MG_DL, LOWEST_MG_DL, Floats
 from vitalward.models.forecast.stage import NEAR_NS
 from vitalward.signals.batches import Series
@@ -21,6 +21,7 @@ Times = NDArray[np.int64]
 
 # A consensus low is 15 minutes under 70 mg/dL, and ends after as long back inside. A reading
 # stands until the next, and a minute is allowed for a sensor's timing.
+LOW_MG_DL = 70.0
 EVENT_NS = 14 * MINUTE
 
 

@@ -22,7 +22,6 @@ from vitalward.models.forecast.layout import (
     ROUGH_TODAY,
     STEP_NS,
     USUAL_INTERVAL,
-    USUAL_LOWS,
     WINDOW,
     Reason,
 )
@@ -40,7 +39,6 @@ from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_HOLD_NS
 from vitalward.signals.times import DAY, MINUTE, SECOND
 
-LOW_MG_DL = 70.0
 # Fifteen minutes, less room for a sensor's timing to wander.
 LEAST_HISTORY_NS = 14 * MINUTE
 # Readings this far apart are kept, so that a one-minute sensor fills three hours.
@@ -60,10 +58,10 @@ HABIT_BINS = 48
 HABIT_PRIOR_DAYS, HABIT_DAYS = 3.0, 30.0
 
 # What a patient's days have shown: all that outlasts a gap.
-MINUTES, LEVEL, LOW_SHARE = range(3)
+MINUTES, LEVEL = range(2)
 HABITS = np.dtype(
     [
-        ("usual", "f4", 3),
+        ("usual", "f4", 2),
         ("days", "f4", HABIT_BINS),
         ("rates", "f4", HABIT_BINS),
         ("levels", "f4", HABIT_BINS),
@@ -102,7 +100,7 @@ class Described(NamedTuple):
 def blank_history() -> NDArray[np.void]:
     history = np.zeros(1, HISTORY)
     history["interval_min"], history["rough_now"], history["rough_today"] = 5, 3, 3
-    history["habits"]["usual"] = 0, USUAL_MG_DL, 0.03
+    history["habits"]["usual"] = 0, USUAL_MG_DL
     return history
 
 
@@ -220,7 +218,6 @@ def _follow_habits(habits: Any, time_ns: int, minutes: float, value: float, rate
     habits.usual[MINUTES] = min(habits.usual[MINUTES] + minutes, USUAL_MIN)
     pace = minutes / (habits.usual[MINUTES] + PRIOR_MIN)
     habits.usual[LEVEL] += (value - habits.usual[LEVEL]) * pace
-    habits.usual[LOW_SHARE] += ((value < LOW_MG_DL) - habits.usual[LOW_SHARE]) * pace
     before, after, share = _bins(time_ns)
     for at, part in ((before, 1 - share), (after, share)):
         days = part * minutes * HABIT_BINS / 1440
@@ -237,7 +234,6 @@ def _set_context(row: Any, time_ns: int, minutes: float, window: Any) -> None:
     context[USUAL_INTERVAL] = max(row.interval_min, FASTEST_MIN) / 5 - 1
     context[ROUGH_NOW] = math.log(row.rough_now + 1) - 1.5
     context[ROUGH_TODAY] = math.log(row.rough_today + 1) - 1.5
-    context[USUAL_LOWS] = 10 * math.sqrt(abs(habits.usual[LOW_SHARE])) - 1.5
     context[RECENT_LEVEL] = (row.recent_level - USUAL_MG_DL) / LEVEL_MG_DL
     for k, ahead_ns in ((HABIT_SOON, 20 * MINUTE), (HABIT_LATER, 50 * MINUTE)):
         before, after, share = _bins(time_ns + ahead_ns)

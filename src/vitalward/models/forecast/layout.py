@@ -43,9 +43,9 @@ LAGS_MIN = np.array([0, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180])
 LAGS = len(LAGS_MIN)
 DOSE_STEPS = 48
 # The context, each of order 1, comes from the glucose readings alone.
-LAST_INTERVAL, USUAL_INTERVAL, ROUGH_NOW, ROUGH_TODAY, USUAL_LOWS = range(5)
-RECENT_LEVEL, HABIT_SOON, HABIT_LATER, HABIT_LEVEL = range(5, 9)
-CONTEXT = 9
+LAST_INTERVAL, USUAL_INTERVAL, ROUGH_NOW, ROUGH_TODAY = range(4)
+RECENT_LEVEL, HABIT_SOON, HABIT_LATER, HABIT_LEVEL = range(4, 8)
+CONTEXT = 8
 WINDOW = np.dtype(
     [
         ("glucose", "f4", LAGS),
@@ -122,7 +122,8 @@ Bounds = tuple[NDArray[np.float32], NDArray[np.float32]]
 def weight_bounds(network: str) -> dict[str, Bounds]:
     """The least and greatest value of each weight of the "forecast" or the "low" network.
 
-    The low network's output falls where glucose would rise, and it has no path from carbs.
+    The low network's output falls where glucose would rise. It has no path from carbs, nor from
+    the patient's usual level: someone who is seldom low must be warned as early as anyone.
     """
     outputs = np.ones(STEPS, np.int64) if network == "forecast" else -np.ones(1, np.int64)
     bounds = {
@@ -131,8 +132,9 @@ def weight_bounds(network: str) -> dict[str, Bounds]:
         "last": _bounds(FEATURE_DIRECTIONS, outputs),
     }
     if network == "low":
+        unread = np.r_[CONTEXT_AT + RECENT_LEVEL, CONTEXT_AT + HABIT_LEVEL, CARBS:INPUTS]
         for side in (0, 1):
-            bounds["first"][side][CARBS:] = bounds["last"][side][CARBS - DIRECT : HIDDEN] = 0
+            bounds["first"][side][unread] = bounds["last"][side][unread - DIRECT] = 0
     return bounds
 
 

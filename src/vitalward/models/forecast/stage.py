@@ -30,9 +30,11 @@ from vitalward.signals.catalogue import GLUCOSE_HOLD_NS
 from vitalward.signals.state import StateTable
 from vitalward.signals.times import MINUTE, NEVER, SECOND
 
-# Forecasts this far apart are kept until they come due, so a fast sensor teaches no more.
+# Forecasts this far apart are kept until they come due, so a fast sensor teaches no more. Closer
+# ones, such as scans among a slow sensor's history, are kept while there is this much room.
 AWAITED_SPACING_NS = 270 * SECOND
 AWAITED = 15
+SPARE = 3
 # A reading this near a horizon is its outcome. Failing one, the line between two readings is, but
 # it is smoother than a reading and so counts for little in the intervals.
 NEAR_NS = STEP_NS // 2
@@ -159,7 +161,7 @@ def _follow(rows: Any, models: Any, given: Described, scratches: Any, out: Forec
         out.untrusted[i] = row.shift.untrusted
 
         since_ns = time_ns - row.awaited[(row.made - 1) % AWAITED].time_ns
-        if since_ns >= AWAITED_SPACING_NS:
+        if since_ns >= AWAITED_SPACING_NS or row.awaited[(row.made + SPARE) % AWAITED].due == STEPS:
             made = row.awaited[row.made % AWAITED]
             row.made += 1
             made.time_ns, made.due, made.now, made.size = time_ns, 0, now, size

@@ -20,11 +20,11 @@ from vitalward.models.forecast.layout import (
     HABIT_SOON,
     INDUCING,
     INSULIN,
+    LAST_INTERVAL,
     LEVEL,
     ROUGH_NOW,
     SITUATION,
     STEPS,
-    USUAL_INTERVAL,
 )
 from vitalward.models.forecast.network import Floats
 
@@ -54,7 +54,7 @@ def situate(inputs: Floats, situation: Floats) -> None:
     situation[0] = inputs[LEVEL]
     situation[1] = (inputs[CHANGES] + inputs[CHANGES + 1]) / 2
     situation[2] = inputs[CONTEXT_AT + ROUGH_NOW]
-    situation[3] = inputs[CONTEXT_AT + USUAL_INTERVAL]
+    situation[3] = inputs[CONTEXT_AT + LAST_INTERVAL]
     situation[4] = inputs[CONTEXT_AT + HABIT_SOON]
     situation[5] = inputs[BELOW_PEAK]
     situation[6] = math.sqrt(inputs[CARBS] + inputs[CARBS + 1] + inputs[CARBS + 2])
