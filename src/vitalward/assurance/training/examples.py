@@ -38,7 +38,7 @@ class Examples(NamedTuple):
 
 def person_of(recording: Recording) -> Person:
     """The signals that the forecaster reads, in slot 0 and without missing samples."""
-    person = {}
+    person: dict[str, Series] = {}
     for name in ("glucose", "bolus", "carbs", "basal"):
         if name == "glucose" or name in recording.signals:
             times_ns, values = recording.samples(name)

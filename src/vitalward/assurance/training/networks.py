@@ -67,7 +67,7 @@ def _repeatable(seed: int) -> Iterator[None]:
 
 
 def _random(sources: int, targets: int) -> Tensor:
-    return ((2 * torch.rand(sources, targets) - 1) / sources**0.5).requires_grad_()
+    return (2 * torch.rand(sources, targets) - 1).div(sources**0.5).requires_grad_()
 
 
 def _descend(

@@ -177,14 +177,15 @@ def _follow(rows: Any, models: Any, given: Described, scratches: Any, out: Forec
 def _settle(row: Any, model: Any, made: Any, time_ns: int, now: float) -> None:
     """Judge the horizons of a forecast that a new reading has passed, and learn after the last."""
     while made.due < STEPS:
-        step = np.int64(made.due)
+        step: Any = np.int64(made.due)
         due_ns = made.time_ns + (step + 1) * STEP_NS
         if due_ns > time_ns:
             return
         made.due += 1
         after_ns, before_ns = due_ns - row.last_ns, time_ns - due_ns
         made.actual[step] = row.last + (now - row.last) * after_ns / (time_ns - row.last_ns)
-        outcome, weight = np.float64(made.actual[step]), BETWEEN_WEIGHT
+        outcome: float = np.float64(made.actual[step])
+        weight = BETWEEN_WEIGHT
         if time_ns - row.last_ns > GLUCOSE_HOLD_NS:
             made.weight = weight = 0.0
         if min(after_ns, before_ns) <= NEAR_NS:

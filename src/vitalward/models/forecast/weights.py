@@ -106,7 +106,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Floats], dict[str, An
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path}: there is no such file of under 1 MiB: {_MEND}")
-        with safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+        with safe_open(path, "numpy") as file:
             entry = json.loads(file.metadata()["vitalward"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         found, seal, about = entry["format"], entry["crc32"], dict(entry["about"])
