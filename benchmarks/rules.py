@@ -75,21 +75,34 @@ def alarms(rule_set, records):
     counts = Counter()
     for name, rule, is_true, series in records:
         priorities = priorities_at_alarm(rule_set, rule, series)
-        # The rules were adjusted on the records whose number is under this.
-        first_held_out = 700 if rule in POOLS["ventricular"] else 500
-        for part in ("all", "held out") if int(name[1:4]) >= first_held_out else ("all",):
+        # The rules were designed on the records under this number. docs/heart-alarms.md says what
+        # was seen of the others.
+        first_later = 700 if rule in POOLS["ventricular"] else 500
+        for part in ("all", "later") if int(name[1:4]) >= first_later else ("all",):
             for row in rule, *(f"{pool}, pooled" for pool in POOLS if rule in POOLS[pool]):
                 counts[part, row, is_true, "records"] += 1
                 counts[part, row, is_true, "raised"] += bool(priorities)
                 counts[part, row, is_true, "high"] += "high" in priorities
     print(f"{'challenge2015':32}{'true raised':>13}{'true high':>13}{'false high':>13}")
-    for part in ("held out", "all"):
+    for part in ("later", "all"):
         for rule in (row for pool in POOLS for row in (*POOLS[pool], f"{pool}, pooled")):
             cells = (
                 f"{counts[part, rule, is_true, what]}/{counts[part, rule, is_true, 'records']}"
                 for is_true, what in ((True, "raised"), (True, "high"), (False, "high"))
             )
             print(f"{part + ' ' + rule:32}" + "".join(f"{cell:>13}" for cell in cells))
+
+
+def loose_leads(rule_set, folder):
+    """The ECG goes flat for 30 s, again and again, beside the real pulses of bidmc."""
+    priorities = Counter()
+    for header in sorted(folder.glob("*.hea")):
+        series = rhythm_series(read_recording(header))
+        gap = series["beat_gap"]
+        flat_s = np.maximum(gap.times_ns / SECOND % 60 - 30, 0.5)
+        alerts = judge(rule_set, series | {"beat_gap": gap._replace(values=flat_s)})
+        priorities.update(alert.priority for alert in alerts if alert.rule == "Asystole")
+    print(f"\nloose leads on bidmc: {priorities['high']} of {priorities.total()} at high priority")
 
 
 def annotated_spans(header):
@@ -117,15 +130,17 @@ def annotated_spans(header):
     }
 
 
-def annotated_rhythms(rule_set, folder):
+def annotated_rhythms(rule_set, folder, leads):
     """A ventricular span is found if its alert is open within 10 s, an atrial one at any time."""
     counts, hours = Counter(), Counter()
     for header in sorted([*folder.glob("mitdb/*.hea"), *folder.glob("bidmc/*.hea")]):
         series = rhythm_series(read_recording(header))
+        if leads == 1:
+            series = {n: own for n, own in series.items() if n not in RHYTHM_SIGNALS["ecg_2"]}
         alerts, end_ns = judge(rule_set, series), series["heart_rate"].times_ns[-1]
         part, spans = "bidmc", dict.fromkeys((VT, VF, IRREGULAR), ((), ()))
         if header.parent.name == "mitdb":
-            part = "mitdb seen" if header.stem in SEEN else "mitdb held out"
+            part = "mitdb seen" if header.stem in SEEN else "mitdb others"
             spans = annotated_spans(header)
         for rule, (shown, counted) in spans.items():
             own = [alert for alert in alerts if alert.rule == rule]
@@ -140,7 +155,9 @@ def annotated_rhythms(rule_set, folder):
                 by_s = end_s if rule == IRREGULAR else start_s + 10
                 counts[part, rule, "spans"] += 1
                 counts[part, rule, "found"] += any(a <= by_s and b >= start_s for a, b in open_s)
-    print(f"\n{'':40}{'spans found':>12}{'other hours':>12}{'alerts':>8}{'high':>6}{'an hour':>9}")
+    print(
+        f"\n{f'leads: {leads}':40}{'spans found':>12}{'other hours':>12}{'alerts':>8}{'high':>6}{'an hour':>9}"
+    )
     for (part, rule), other in sorted(hours.items()):
         found, spans, false, high = (
             counts[part, rule, what] for what in ("found", "spans", "false", "high")
@@ -222,7 +239,9 @@ def cost(rule_set, patients=4_000, seconds=30):
 def main():
     rule_set = load_rules()
     alarms(rule_set, alarm_records(recordings() / "challenge2015"))
-    annotated_rhythms(rule_set, recordings())
+    loose_leads(rule_set, recordings() / "bidmc")
+    for leads in (1, 2):
+        annotated_rhythms(rule_set, recordings(), leads)
     glucose(rule_set, recordings() / "azt1d")
     cost(rule_set)
 

@@ -65,6 +65,14 @@ def test_a_run_is_counted_beat_for_beat(beats, rate_per_min, waves, rate_hz):
     assert (run.max(), run[-1]) == (beats, 0)
 
 
+def test_a_run_whose_shape_keeps_changing_is_counted():
+    shapes = [[(0, 0.02, 1.5)], [(0, 0.02, -1.5)], [(-0.02, 0.018, 1.2), (0.03, 0.02, -1.2)]]
+    samples = draw([*beat_times(70, 0.6, 19.7), *beat_times(70, 23.6, 30)], 30)
+    for k in range(6):
+        samples += draw([20 + 0.5 * k], 30, waves=shapes[k % 3], noise=0)
+    assert findings(samples).ventricular_run.max() == 6
+
+
 def test_a_long_run_never_becomes_usual():
     run = findings(with_run(1_500, 150)).ventricular_run
     assert between(run, 24, 619).min() >= 5

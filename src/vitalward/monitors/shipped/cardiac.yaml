@@ -58,9 +58,9 @@ rules:
     priority: high
     medium_if:
       - once[0,8s](ppg_quality >= good_quality) and ppg_quality >= usable_quality
-        and pulse_gap < 0.75 * asystole and pulse_rate <= fast_heart
+        and pulse_gap < 0.625 * asystole and pulse_rate <= fast_heart
       - once[0,8s](abp_quality >= good_quality) and abp_quality >= usable_quality
-        and abp_gap < 0.75 * asystole and abp_rate <= fast_heart
+        and abp_gap < 0.625 * asystole and abp_rate <= fast_heart
     summary: No heartbeat seen for {beat_gap}; the limit is {asystole}
 
   # heart_rate is a median, so it lags, and it hides the slow beats of an irregular rhythm. Near the
