@@ -154,3 +154,11 @@ def test_a_damaged_profile_or_one_of_other_weights_is_refused():
     retrained.grow(1)
     assert not retrained.import_profile(0, profile)
     assert not retrained.load(0, taught.save(0))
+
+
+def test_a_long_fall_that_no_dose_explains_is_untrusted():
+    minutes = np.arange(0, 3 * 1440, 5)
+    values = np.interp(minutes, minutes[[-25, -1]], [300, 60]) + 3 * np.sin(minutes / 40)
+    made = forecasts({"glucose": at_minutes(minutes, values)})
+    assert made.untrusted[-1]
+    assert not made.untrusted[:-25].any()
