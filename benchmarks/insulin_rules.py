@@ -1,18 +1,16 @@
 """The insulin pack on simulated pump faults, and how often it alerts for real pump users."""
 
-import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import recordings
+from benchmarks.diabetes_sets import people, read_person
 from benchmarks.pump_faults import RUN_NS, runs_of
-from vitalward import read_recording
 from vitalward.monitors.rule_files import load_rules
-from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.mining import trial_of
+from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import replay
 from vitalward.settings import Policy
 from vitalward.signals.times import DAY, MINUTE
@@ -21,18 +19,9 @@ from vitalward.simulator.script import PUMP_FAULTS
 PACK = ("InsulinTooLittle", "InsulinTooMuch", "InsulinNotStopped")
 GLUCOSE_ALONE = ("GlucoseLow", "GlucoseHighLevel2")
 EARLY = {"insulin_heading_high": 260, "insulin_heading_low": 60}
-# The pack was tuned on seeds below 120.
+# The pack was tuned on seeds below 300.
 HELD_OUT = range(1_000, 1_200)
 UNSEEN = "pump-blocked"
-AZT1D = {
-    "channels": {
-        "glucose": ["CGM", "Readings (CGM / BGM)"],
-        "bolus": "TotalBolusInsulinDelivered",
-        "carbs": "CarbSize",
-        "basal": "Basal",
-    },
-    "units": {"glucose": "mg/dL"},
-}
 
 
 def policy_of(names, parameters=None):
@@ -97,8 +86,8 @@ def simulated(seeds):
 
 def real():
     counts, days = defaultdict(int), 0.0
-    for path in sorted((recordings() / "azt1d").glob("*.csv")):
-        recording = read_recording(path, **AZT1D)
+    for person in (name for name in people() if name.startswith("azt1d")):
+        recording = read_person(person)
         trial = trial_of(
             policy_of(PACK), [*policy_of(PACK).rule_set.rules.values()], "", recording.frames()
         )
@@ -116,7 +105,7 @@ def real():
 
 
 def main():
-    simulated(range(120) if "tuning" in sys.argv else HELD_OUT)
+    simulated(HELD_OUT)
     real()
 
 

@@ -16,8 +16,8 @@ from vitalward.signals.times import DAY, HOUR, NEVER
 
 SIGNALS = ("net_iob", "net_iob_rate", "insulin_delivery")
 
-LEARNING_H = 24.0
 _MEMORY_H = 7 * 24.0
+_LEARNING_H = _MEMORY_H * (1 - math.exp(-24 / _MEMORY_H))  # a day, as the fading sums count it
 _BASAL_HOLD_NS = DAY
 # No pump runs this fast. Some exports write 1.063 U/h as 1063.
 _MOST_BASAL_U_PER_H = 100.0
@@ -103,7 +103,7 @@ def _follow(
         row = rows[slot]
         if row.rates_ns[0] != NEVER and time_ns <= row.rates_ns[0] + _BASAL_HOLD_NS:
             derived[0, i], derived[1, i], derived[2, i] = _read(row, time_ns, bolus_u)
-            pumped[i] = row.hours >= LEARNING_H
+            pumped[i] = row.hours >= _LEARNING_H
             count += pumped[i]
     return count
 

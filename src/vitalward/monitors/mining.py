@@ -72,7 +72,7 @@ class Trial:
             if unseen := [name for name in rule.required if name not in seen]:
                 raise InputError(
                     f"the recordings give no {unseen[0]}, which {rule.name} reads: give longer "
-                    f"ones with {', '.join(rule.behind)}, or choose other rules with --alert"
+                    f"ones with {', '.join(rule.measured)}, or choose other rules with --alert"
                 )
 
     def alerts(self, candidate: Values) -> list[Alert]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.frames import Frame, Readings
 from vitalward.signals.times import DAY, HOUR, MINUTE, NEVER
-from vitalward.simulator.cgm import Cgm, as_reported
+from vitalward.simulator.cgm import Cgm, as_reported, reported
 from vitalward.simulator.controllers import BasalBolus, Controller, Dose, Observation, prescribe
 from vitalward.simulator.drift import Drift
 from vitalward.simulator.metabolism import Metabolism, draw_physiology
@@ -80,7 +80,9 @@ class Diabetes:
         self._therapy = person.therapy if person else prescribe(self.body.physiology)
         self._routine, self._cgm = Routine(days, person.usage if person else None), Cgm(sensor)
         self._resistance = Drift([SENSITIVITY_MEMORY_MIN / _STEP_MIN], body)
+        self._chances: list[float] = []  # its coming levels, the next one last
         self._lows = sorted((e for e in script if e.kind == "low"), key=lambda low: low.at_ns)
+        self._lows_ns = [low.at_ns for low in self._lows]
         if any(b.at_ns - a.end_ns < _BETWEEN_LOWS_NS for a, b in pairwise(self._lows)):
             raise InputError("a low takes hours to recover from: leave 6h or more between lows")
         self._sensitivity, self._exercised = 1.0, 0.0
@@ -108,14 +110,16 @@ class Diabetes:
 
         told = {"bolus": round(dose.bolus_u, 2), "carbs": carbs_g}
         frames = [self._reading(name, now_ns, amount) for name, amount in told.items() if amount]
-        frames += self._finger_sticks(any(meal.finger_stick for meal in meals))
+        if meals or self._script:
+            frames += self._finger_sticks(any(meal.finger_stick for meal in meals))
         rate, told_ns = self._basal_told
         if now_ns >= self._first_ns and (dose.basal_u_per_h != rate or now_ns - told_ns >= HOUR):
             frames.append(self._reading("basal", now_ns, dose.basal_u_per_h))
             self._basal_told = (dose.basal_u_per_h, now_ns)
 
         given, self.exercising = given or dose, exercising
-        self.body.inject(given.bolus_u)
+        if given.bolus_u:
+            self.body.inject(given.bolus_u)
         sensed = self.body.advance(_STEP_MIN, given.basal_u_per_h, self._sensitivity, exercising)
         sensed *= self._cgm.advance(_STEP_MIN, steady=self._steady(elapsed_ns))
         self._sensed_mg_dl = float(sensed[-1])
@@ -125,7 +129,7 @@ class Diabetes:
 
     def _eat_and_dose(self, meals: list[Meal], elapsed_ns: int) -> tuple[Dose, Dose, float]:
         """The dose that the pump logs, the one that it gives, and the grams that are logged."""
-        reading = float(as_reported(np.array([self._sensed_mg_dl]))[0])
+        reading = reported(self._sensed_mg_dl)
         carbs_g = sum(meal.announced_g for meal in meals)
         seen = Observation(self.time_ns, reading, carbs_g, self._therapy)
         own_u = 0.0
@@ -142,7 +146,9 @@ class Diabetes:
 
     def _vary_sensitivity(self, exercising: bool) -> None:
         """Insulin acts less at dawn, more for hours after exercise, and differently each day."""
-        chance = self._resistance.advance(1)[0, 1]
+        if not self._chances:
+            self._chances = self._resistance.advance(DAY // STEP_NS)[0, :0:-1].tolist()
+        chance = self._chances.pop()
         if modes := self._modes:
             self._exercised_ns = self.time_ns if exercising else self._exercised_ns
             since_ns = min(self.time_ns - self._exercised_ns, DAY)
@@ -156,8 +162,9 @@ class Diabetes:
 
     def _steady(self, elapsed_ns: int) -> bool:
         """Near a scripted crossing the sensor's error holds still, so that it crosses only once."""
-        lows = (event for event in self._script if event.kind == "low")
-        return any(-2 * STEP_NS <= low.at_ns - elapsed_ns <= _STEADY_SENSOR_NS for low in lows)
+        return any(
+            -2 * STEP_NS <= at_ns - elapsed_ns <= _STEADY_SENSOR_NS for at_ns in self._lows_ns
+        )
 
     def _overdose(self, elapsed_ns: int, crossing_ns: int) -> tuple[Dose, float]:
         """The dose that makes the sensor cross on time, found by bisection, and the grams eaten."""
@@ -202,6 +209,8 @@ class Diabetes:
     def _sample(self, begin_ns: int, sensed_mg_dl: Values) -> list[Frame]:
         first_ns = max(begin_ns, self._first_ns)
         first_ns += (self._start_ns - first_ns) % self._interval_ns
+        if first_ns == begin_ns and self._interval_ns >= STEP_NS:
+            return [self._reading("glucose", begin_ns, reported(sensed_mg_dl[0]))]
         times_ns = np.arange(first_ns, begin_ns + STEP_NS, self._interval_ns, dtype=np.int64)
         if not len(times_ns):
             return []

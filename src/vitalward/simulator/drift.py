@@ -28,11 +28,15 @@ class Drift:
         self._kicks = np.sqrt(1 - self._kept**2)[:, None]
         self._levels = random.standard_normal(len(memories))
 
-    def advance(self, steps: int) -> Values:
-        """A row for each process: its present level, then its level after each step."""
-        rows = np.empty((len(self._levels), steps + 1))
+    def advance(self, steps: int, times: int = 1) -> Values:
+        """A row for each process: its present level, then its level after each step.
+
+        It gives what so many `times` of calls would, joined.
+        """
+        rows = np.empty((len(self._levels), times * steps + 1))
         rows[:, 0] = self._levels
-        ahead = self._kicks * self._random.standard_normal((len(self._levels), steps))
+        draws = self._random.standard_normal((times, len(self._levels), steps))
+        ahead = self._kicks * draws.swapaxes(0, 1).reshape(len(self._levels), -1)
         leaky_sum(ahead, self._kept, self._levels)
         rows[:, 1:] = ahead
         return rows

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator.controllers import Therapy, prescribe
-from vitalward.simulator.metabolism import PMOL_PER_U, Metabolism, Physiology, draw_physiology
+from vitalward.simulator.metabolism import (
+    GP,
+    GS,
+    GT,
+    PMOL_PER_U,
+    Metabolism,
+    Physiology,
+    draw_physiology,
+)
 from vitalward.simulator.usage import Usage, usual_usage
 
 MODES = ("rest", "exercise", "night")
@@ -20,8 +28,9 @@ AFTER_EXERCISE_NS = 2 * HOUR
 
 _TRIAL_U = 0.1  # small enough for its effect to be in proportion
 _LARGEST_FILE = 1_000_000
-# Beyond this factor of the published average, steps of a minute may not follow the equations.
+# Further than this from the published average, a parameter is a mistake.
 _FURTHEST_FACTOR = 25
+_FASTEST_PER_MIN = 2.5  # Runge–Kutta is stable up to 2.78
 _Factor = Annotated[float, Meta(ge=0.05, le=20)]
 _Hour = Annotated[int, Meta(ge=0, le=23)]
 
@@ -57,13 +66,15 @@ class Person(NamedTuple):
 
 
 def sensitivities(physiology: Physiology, modes: Modes) -> dict[str, float]:
-    """In each mode, the mg/dL by which a unit lowers fasting glucose in three hours."""
-    body = Metabolism(physiology)
-    body.inject(_TRIAL_U)
-    sensed = body.advance(
-        180, physiology.basal_pmol_kg_min * physiology.weight_kg * 60 / PMOL_PER_U
-    )
-    at_rest = float(sensed[0] - sensed[-1]) / _TRIAL_U
+    """In each mode, the mg/dL by which a unit lowers glucose in three hours, from 150 mg/dL."""
+    basal_u_per_h = physiology.basal_pmol_kg_min * physiology.weight_kg * 60 / PMOL_PER_U
+    ends_mg_dl = []
+    for bolus_u in (0, _TRIAL_U):
+        body = Metabolism(physiology)
+        body.state[[GP, GT, GS]] *= 150 / physiology.fasting_mg_dl
+        body.inject(bolus_u)
+        ends_mg_dl.append(float(body.advance(180, basal_u_per_h)[-1]))
+    at_rest = (ends_mg_dl[0] - ends_mg_dl[1]) / _TRIAL_U
     return dict(zip(MODES, (at_rest, at_rest * modes.exercise, at_rest * modes.night), strict=True))
 
 
@@ -115,9 +126,11 @@ def load_person(path: Path) -> Person:
     return Person(physiology, therapy, file.modes, file.usage)
 
 
-def _check(physiology: Physiology) -> None:
-    for name, value, usual in zip(Physiology._fields, physiology, Physiology(), strict=True):
+def _check(p: Physiology) -> None:
+    for name, value, usual in zip(Physiology._fields, p, Physiology(), strict=True):
         if not usual / _FURTHEST_FACTOR <= value <= usual * _FURTHEST_FACTOR:
             raise ValueError(f"{name} is {value:g}, where {usual:g} is usual")
-    if physiology.fasting_tissue_mg_kg <= 0 or physiology.egp_b <= physiology.fcns:
+    if max(p.m1 + p.m2 + p.m3 + p.m4, p.k1 + p.k2, p.ksc) > _FASTEST_PER_MIN:
+        raise ValueError("its rates are too fast for steps of a minute")
+    if p.fasting_tissue_mg_kg <= 0 or p.egp_b <= p.fcns:
         raise ValueError("its physiology has no fasting state")

@@ -29,6 +29,7 @@ _TREATING_BELOW_MG_DL = 80
 _LEAST_BOLUS_U = 0.5
 # A prior weighs as this many half-hours, or meals.
 _PRIOR_WEIGHT = 2.0
+_DAILY_CORRECTION_MG_DL = 1_800  # the rule of 1800
 
 
 class Slots:
@@ -103,8 +104,11 @@ def _leaning(counts: Values, prior: Values) -> Values:
 
 
 def learn_therapy(slots: Slots, physiology: Physiology) -> Therapy:
-    """The mean basal rate and the median cover of meals. The correction factor suits the body."""
+    """The mean basal rate, the median cover of meals, and the correction factor that a clinic would
+    set for the daily dose. That doses as the patient does, and not as would suit the model."""
     therapy = prescribe(physiology)
+    daily_u = 24 * therapy.basal_u_per_h + DAY / SLOT_NS * slots.bolus_u[slots.covered].mean()
+    therapy = therapy._replace(correction_mg_dl_per_u=_DAILY_CORRECTION_MG_DL / float(daily_u))
     covered = (slots.states == MEAL) & (slots.bolus_u > 0)
     if not covered.any():
         return therapy

@@ -1,6 +1,6 @@
 """A whole personal model from a diary, with a report of what it rests on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,17 @@ from vitalward.simulator.usage import IDLE, STATES, Favour
 _LOOSE_ERROR = 0.2
 
 
-def learn_person(
-    diary: Diary,
-    rules: Sequence[Favour],
-    *,
-    mine_exercise: bool,
-    say: Callable[[str], object] = lambda _: None,
-) -> tuple[Person, dict[str, Any]]:
-    fit = fitting.fit(diary, mine_exercise=mine_exercise, say=say)
+def person_of(fit: fitting.Fit, rules: Sequence[Favour]) -> Person:
+    physiology, modes, _ = fit.body
+    slots = Slots(fit.diary)
+    return Person(physiology, learn_therapy(slots, physiology), modes, learn_usage(slots, rules))
+
+
+def report_on(
+    fit: fitting.Fit, diary: Diary, rules: Sequence[Favour], *, mine_exercise: bool
+) -> dict[str, Any]:
+    """`diary` is the one that was fitted, without what was mined."""
     body, mined, slots = fit.body, fit.diary, Slots(fit.diary)
-    therapy, usage = learn_therapy(slots, body.physiology), learn_usage(slots, rules)
     in_mode = body.modes.at(mined.times_ns, mined.since_exercise_ns)[mined.covered]
     hours = np.bincount(in_mode, minlength=len(MODES)) * STEP_NS / HOUR
     factors = (1, body.modes.exercise, body.modes.night)
@@ -44,12 +45,16 @@ def learn_person(
     warnings = [
         f"the sensitivity in the {mode} mode is uncertain by {error:.0%}: give more such hours"
         for mode, error in fit.errors.items()
-        if error > _LOOSE_ERROR
+        if error > _LOOSE_ERROR and not (mine_exercise and mode == "exercise")
     ]
+    if mine_exercise:
+        warnings.append(
+            "exercise was guessed from glucose, and its factor assumed: give --exercise"
+        )
     if fitted >= last:
         warnings.append("the model predicts no better than the last reading: check doses and meals")
     counts = np.bincount(slots.states[slots.covered], minlength=len(STATES))
-    report = {
+    return {
         "version": 1,
         "days": round(diary.days, 1),
         "error_in_an_hour_mg_dl": {
@@ -68,7 +73,6 @@ def learn_person(
         "rules": [_described(rule, *slots.followed(rule)) for rule in rules],
         "warnings": warnings,
     }
-    return Person(body.physiology, therapy, body.modes, usage), report
 
 
 def _described(rule: Favour, seen: int, chances: int) -> dict[str, Any]:

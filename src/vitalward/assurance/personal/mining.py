@@ -20,7 +20,7 @@ _GRID, _APART = 3, 48
 _TRIAL_G, _LEAST_G, _MOST_G = 30.0, 15.0, 150.0
 _SESSION_STEPS = 9
 # The gain in log-likelihood that outweighs how rare each is among the candidates.
-_MEAL_EVIDENCE, _EXERCISE_EVIDENCE = 7.0, 4.0
+_MEAL_EVIDENCE, _EXERCISE_EVIDENCE = 5.0, 4.0
 _NIGHT_LENGTHS_H = range(5, 11)
 
 
@@ -34,7 +34,9 @@ def _scan(body: Body, diary: Diary, trial: Callable[[Flags], Diary]) -> tuple[Va
         starts = np.flatnonzero(chosen)
         explained[starts] = np.add.reduceat(effect * base.errors, starts)
         size[starts] = np.add.reduceat(effect**2, starts) + 1e-9
-    return explained, size
+    # Where the errors are larger than the filter expects, they are that much weaker as evidence.
+    dispersion = max(float(np.mean(base.errors[base.errors != 0] ** 2)), 1)
+    return explained / dispersion, size / dispersion
 
 
 def _peaks(evidence: Values, least: float) -> Flags:

@@ -41,11 +41,10 @@ Values = NDArray[np.float64]
 
 _STEP_MIN = 5
 # After the body's state come the logarithm of the sensitivity's wander, a flow of glucose that
-# nothing explains (mg/kg/min), and the sensor's two slow errors. Each fades with its memory.
+# nothing explains, and the sensor's two slow errors. Each fades with its memory.
 _WANDER, _FLOW, _CALIBRATION, _SITE = range(MEAL + 1, MEAL + 5)
-_SLOW_MIN, _FAST_MIN, _NOISE_MIN = ERRORS
-_KEPT = np.exp(-_STEP_MIN / np.array([SENSITIVITY_MEMORY_MIN, 45, _SLOW_MIN, _FAST_MIN]))
-_NOISE = ERRORS[_NOISE_MIN]
+_SLOW_MIN, _FAST_MIN, _WHITE_MIN = ERRORS
+_KEPT = np.exp(-_STEP_MIN / np.array([SENSITIVITY_MEMORY_MIN, 30, _SLOW_MIN, _FAST_MIN]))
 # Doses are taken as logged, so the insulin in the depots and the blood is certain.
 _UNCERTAIN = np.array(
     [Q1, Q2, QGUT, GP, GT, GS, X, I1, ID, PLATE, MEAL, *range(_WANDER, _SITE + 1)]
@@ -53,7 +52,7 @@ _UNCERTAIN = np.array(
 _SIZE = len(_UNCERTAIN)
 _BODY = _SIZE - len(_KEPT)
 _AT_GS, _AT_PLATE = (_UNCERTAIN.tolist().index(state) for state in (GS, PLATE))
-_COUNTING_ERROR, _MINING_ERROR = 0.25, 0.5
+_MINING_ERROR = 0.5
 _LEAST_MG_DL = 10.0
 _FURTHEST_SIGMAS = 6.0
 
@@ -62,12 +61,22 @@ _STEP = np.dtype(
 )
 
 
-class Body(NamedTuple):
-    """`flow` is the standard deviation of the unexplained flow of glucose, in mg/kg/min."""
+class Noise(NamedTuple):
+    """Standard deviations, as shares: of the sensitivity, of the blood's glucose that flows
+    unexplained each minute, of a reading (three errors, from slow to white), and of a meal."""
 
+    wander: float = 0.25
+    flow: float = 0.002
+    calibration: float = ERRORS[_SLOW_MIN]
+    site: float = ERRORS[_FAST_MIN]
+    white: float = ERRORS[_WHITE_MIN]
+    counting: float = 0.3
+
+
+class Body(NamedTuple):
     physiology: Physiology
     modes: Modes
-    flow: float
+    noise: Noise
 
 
 class Track(NamedTuple):
@@ -80,9 +89,14 @@ class Track(NamedTuple):
     gains: Values
 
     @property
-    def log_likelihood(self) -> float:
+    def log_likelihoods(self) -> Values:
         """With the tails of Student's t, of 4 degrees of freedom."""
-        return -float(np.sum(2.5 * np.log1p(self.errors**2 / 3) + np.log(self.spreads)))
+        return np.asarray(-2.5 * np.log1p(self.errors**2 / 3) - np.log(self.spreads))
+
+    def wandering(self, factor: float) -> "Track":
+        """With gains that put `factor` times as much of each error down to insulin's action."""
+        factors = np.where(np.isin(_UNCERTAIN, (X, I1, ID, _WANDER)), factor, 1)
+        return self._replace(gains=self.gains * factors)
 
     @property
     def weights(self) -> Values:
@@ -100,11 +114,11 @@ def track(body: Body, diary: Diary, like: Track | None = None, factors: Any = 1.
     steps["seen"], steps["effort"] = np.log(diary.glucose_mg_dl), diary.exercising
     steps["basal"], steps["bolus"] = diary.basal_u_per_h, diary.bolus_u
     steps["carbs"] = diary.carbs_g + diary.unlogged_g
-    steps["doubt"] = _COUNTING_ERROR * diary.carbs_g + _MINING_ERROR * diary.unlogged_g
+    steps["doubt"] = body.noise.counting * diary.carbs_g + _MINING_ERROR * diary.unlogged_g
     steps["sensitivity"] = factors * body.modes.sensitivity(diary.times_ns, diary.since_exercise_ns)
     start = Metabolism(body.physiology)
     state = np.concatenate([start.state, np.zeros(len(_KEPT))])
-    sizes = np.array([body.modes.wander, body.flow, ERRORS[_SLOW_MIN], ERRORS[_FAST_MIN]])
+    sizes = np.array(body.noise)
     spreads, gains = like[2:] if like else (np.ones(count), np.zeros((count, _SIZE)))
     predicted = np.empty(count)
     _follow(state, body.physiology, start.steady, steps, sizes, not like, predicted, spreads, gains)
@@ -133,7 +147,7 @@ def _follow(
         predicted[t] = math.log(sensed / p.vg) + x[_CALIBRATION] + x[_SITE]
         if not math.isnan(step.seen):
             if find_gains:
-                spreads[t] = _weigh(covariance, sensed, gains[t])
+                spreads[t] = _weigh(covariance, sensed, sizes[len(_KEPT)], gains[t])
             furthest = _FURTHEST_SIGMAS * spreads[t]
             error = min(max(step.seen - predicted[t], -furthest), furthest)
             for i in range(_SIZE):
@@ -169,18 +183,18 @@ def _advance(x: Values, p: Physiology, steady: Triple, step: Any, scratch: Value
     infusion = step.basal / 60 * PMOL_PER_U / p.weight_kg
     inputs = (infusion, step.sensitivity * math.exp(x[_WANDER]), step.effort)
     for _ in range(_STEP_MIN):
-        x[GP] += x[_FLOW]
+        x[GP] *= 1 + x[_FLOW]
         pass_minute(x, p, steady, inputs, scratch)
     for i in range(len(_KEPT)):
         x[_WANDER + i] *= _KEPT[i]
 
 
 @kernel
-def _weigh(covariance: Values, sensed: float, gain: Values) -> float:
+def _weigh(covariance: Values, sensed: float, white: float, gain: Values) -> float:
     """Kalman's gain for a reading, and the covariance after it. Returns the error's spread."""
     for i in range(_SIZE):
         gain[i] = covariance[i, _AT_GS] / sensed + covariance[i, -2] + covariance[i, -1]
-    variance = max(gain[_AT_GS] / sensed + gain[-2] + gain[-1], 0.0) + _NOISE**2
+    variance = max(gain[_AT_GS] / sensed + gain[-2] + gain[-1], 0.0) + white**2
     for i in range(_SIZE):
         for j in range(_SIZE):
             covariance[i, j] -= gain[i] * gain[j] / variance

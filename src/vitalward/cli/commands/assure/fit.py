@@ -1,6 +1,7 @@
 """`vitalward assure fit`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,8 +41,9 @@ def fit(
     form: TableOrJson = "table",
 ) -> None:
     """Fit the simulator to one patient: their body, modes of insulin sensitivity and habits."""
+    from vitalward.assurance.personal import fitting
     from vitalward.assurance.personal.diary import SIGNALS, make_diary
-    from vitalward.assurance.personal.learning import learn_person
+    from vitalward.assurance.personal.learning import person_of, report_on
     from vitalward.simulator.person import encode_person
     from vitalward.simulator.usage import EXPERT_RULES
 
@@ -53,9 +55,9 @@ def fit(
     recording = joined(reading)
     signals = {name: recording.samples(name) for name in SIGNALS if name in recording.signals}
     diary = make_diary(signals, periods_in(exercise, reading, recording) if exercise else ())
-    person, report = learn_person(
-        diary, rules, mine_exercise=not exercise, say=lambda text: typer.echo(text, err=True)
-    )
+    found = fitting.fit(diary, mine_exercise=not exercise, say=partial(typer.echo, err=True))
+    person = person_of(found, rules)
+    report = report_on(found, diary, rules, mine_exercise=not exercise)
     try:
         out.touch(0o600)
         out.write_bytes(encode_person(person, report))

@@ -4,20 +4,20 @@
 version: 1
 parameters:
   insulin_target: 140 mg/dL
-  iob_limit_1: -0.5 %
-  iob_limit_2: -0.5 %
-  iob_limit_3: -0.5 %
-  iob_limit_4: -0.5 %
-  iob_limit_5: -0.5 %
+  iob_limit_1: -1 %
+  iob_limit_2: -1 %
+  iob_limit_3: -1 %
+  iob_limit_4: -1 %
+  iob_limit_5: -1 %
   iob_limit_6: 4 %
   iob_limit_7: 4 %
   iob_limit_8: 4 %
-  iob_limit_9: -1 %
+  iob_limit_9: -0.5 %
   stop_insulin_below: 54 mg/dL
   iob_limit_11: -3 %
-  iob_limit_12: 2 %
+  iob_limit_12: 1 %
   # Limits on a score that adds the trend and the insulin on board to glucose. It is no forecast.
-  insulin_heading_high: 380 mg/dL
+  insulin_heading_high: 400 mg/dL
   insulin_heading_low: 10 mg/dL
 rules:
   - alert: InsulinTooLittle
@@ -25,11 +25,11 @@ rules:
       above = glucose > insulin_target
       rising = above and glucose_rate > 0
       falling = above and glucose_rate < 0
-      iob_rising = net_iob_rate >= 1
-      iob_falling = net_iob_rate <= -1
-      iob_flat = abs(net_iob_rate) < 1
-      decreased = insulin_delivery < 80
-      unchanged = abs(insulin_delivery - 100) <= 20
+      iob_rising = net_iob_rate >= 2
+      iob_falling = net_iob_rate <= -2
+      iob_flat = abs(net_iob_rate) < 2
+      decreased = insulin_delivery < 70
+      unchanged = insulin_delivery >= 70 and insulin_delivery <= 110
       stopped = insulin_delivery < 5
 
       rule_1 = once[0,8h](rising and iob_falling and net_iob < iob_limit_1 and decreased)
@@ -54,16 +54,16 @@ rules:
   - alert: InsulinTooMuch
     require: |
       falling = glucose < insulin_target and glucose_rate < 0
-      iob_rising = net_iob_rate >= 1
-      iob_falling = net_iob_rate <= -1
-      iob_flat = abs(net_iob_rate) < 1
-      increased = insulin_delivery > 120
-      unchanged = abs(insulin_delivery - 100) <= 20
+      iob_rising = net_iob_rate >= 2
+      iob_falling = net_iob_rate <= -2
+      iob_flat = abs(net_iob_rate) < 2
+      increased = insulin_delivery > 110
+      unchanged = insulin_delivery >= 70 and insulin_delivery <= 110
 
-      rule_6 = once[0,4h](falling and iob_rising and net_iob > iob_limit_6 and increased)
-      rule_7 = once[0,4h](falling and iob_falling and net_iob > iob_limit_7 and increased)
-      rule_8 = once[0,4h](falling and iob_flat and net_iob > iob_limit_8 and increased)
-      rule_12 = once[0,4h](falling and not iob_falling and net_iob > iob_limit_12 and unchanged)
+      rule_6 = once[0,3h](falling and iob_rising and net_iob > iob_limit_6 and increased)
+      rule_7 = once[0,3h](falling and iob_falling and net_iob > iob_limit_7 and increased)
+      rule_8 = once[0,3h](falling and iob_flat and net_iob > iob_limit_8 and increased)
+      rule_12 = once[0,3h](falling and not iob_falling and net_iob > iob_limit_12 and unchanged)
 
       heading = glucose + 30 * glucose_rate - 3 * net_iob
       danger = historically[0,15min](glucose < low)
