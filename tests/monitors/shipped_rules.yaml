@@ -266,3 +266,18 @@ tests:
       irregularity: 3x10 12x20 3x10 12x60 9x70 3x70
     expect:
       - {alert: IrregularRhythm, onset: 40s, raised: 70s, resolved: 230s, priority: low}
+
+  - name: a low is expected from its chance, and until the chance has stayed halved
+    every: 5min
+    series: {glucose: 90x12, glucose_rate: 0x12, glucose_low_risk: 2 9 10 6 4 6 4x6}
+    expect: [{alert: GlucoseLowExpected, raised: 10min, resolved: 45min}]
+
+  - name: a steady fall is enough, with no forecast
+    every: 5min
+    series: {glucose: 120-10x4, glucose_rate: -2x4}
+    expect: [{alert: GlucoseLowExpected, raised: 15min, resolved: never}]
+
+  - name: a forecast that is untrusted for a moment raises nothing
+    every: 5min
+    series: {forecast_untrusted: 0x3 1x5 0 1x8 0x14}
+    expect: [{alert: ForecastUntrusted, onset: 45min, raised: 75min, resolved: 145min}]

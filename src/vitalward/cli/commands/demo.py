@@ -81,12 +81,12 @@ def _print_pairing(window: "Window") -> None:
 
 def _print(news: "Sequence[StoredAlert]") -> None:
     """Leave out the episodes in the hours of glucose that each patient begins with."""
-    from vitalward.signals.times import HOUR, MINUTE
+    from vitalward.signals.times import MINUTE
 
     for alert in news:
         clock = time.strftime("%H:%M:%S")
-        recent_ns = HOUR if alert.kind == "predictive" else 3 * MINUTE
-        if alert.resolved_ns is None and time.time_ns() - alert.raised_ns < recent_ns:
+        is_recent = time.time_ns() - alert.raised_ns < 3 * MINUTE
+        if alert.resolved_ns is None and (is_recent or alert.kind == "predictive"):
             priority = typer.style(f"{alert.priority.upper():<8}", _COLOURS[alert.priority])
             typer.echo(f"{clock}  {priority}  {alert.patient}  {alert.rule}: {alert.summary}")
         elif alert.resolved_ns and time.time_ns() - alert.resolved_ns < MINUTE:
