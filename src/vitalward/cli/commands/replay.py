@@ -47,7 +47,8 @@ def replay(
         str | None,
         typer.Option(
             metavar="URL",
-            help="Play into a daemon at mqtt[s]://USER:PASSWORD@HOST:PORT, in real time from now.",
+            help="Play into a daemon at mqtt[s]://USER@HOST:PORT, in real time from now, "
+            "with the password in VITALWARD_MQTT_PASSWORD.",
         ),
     ] = None,
     ca_file: Annotated[
