@@ -80,6 +80,20 @@ Quellgeräte-ID;Glukosewert (mmol/l);Insulinwert (IE);Kohlenhydratwert (Gramm);D
 7;2024-03-14T08:10:10;EGW;;;;SECRET;3,9;;;
 """
 
+DEXCOM_SPANISH = """\
+Índice;Marca temporal (AAAA-MM-DDThh:mm:ss);Tipo de evento;Subtipo de evento;Paciente;Dispositivo;\
+ID;Nivel de glucosa (mmol/l);Nivel de insulina (u);Nivel de carbohidratos (gramos);Duración
+1;;Alerta;Nivel alto;;;SECRET;13,9;;;
+2;2024-03-14T08:00:10;Niveles estimados de glucosa;;;;SECRET;10,0;;;
+3;2024-03-14T08:01:00;Insulina;Acción rápida;;;SECRET;;4,5;;
+4;2024-03-14T08:02:00;Insulina;Acción prolongada;;;SECRET;;22;;
+5;2024-03-14T08:03:00;Carbohidratos;;;;SECRET;;;35;
+6;2024-03-14T08:04:00;Calibración;;;;SECRET;5,5;;;
+7;2024-03-14T08:05:10;Niveles estimados de glucosa;Nivel bajo;;;SECRET;Nivel bajo;;;
+8;2024-03-14T08:06:00;Alerta;Nivel bajo;;;SECRET;3,1;;;
+9;2024-03-14T08:10:10;Niveles estimados de glucosa;;;;SECRET;3,9;;;
+"""
+
 _CARELINK_HEADER = (
     "Index;Date;Time;New Device Time;BG Reading (mg/dL);Basal Rate (U/h);"
     "Bolus Volume Selected (U);Bolus Volume Delivered (U);BWZ Carb Input (grams);"

@@ -30,7 +30,29 @@ PLAIN_VALUES = {
 }
 
 
-@pytest.mark.parametrize("name", ["DEXCOM", "DEXCOM_GERMAN", "LIBRE", "LIBRE_GERMAN"])
+def translated(kind, *cells):
+    header = samples.DEXCOM_GERMAN.partition("\n")[0]
+    rows = (f"{i};2024-03-14T08:{i:02}:00;{kind};;;;;{cell};;;\n" for i, cell in enumerate(cells))
+    return f"{header}\n{''.join(rows)}"
+
+
+def test_unknown_words_for_low_and_high_are_told_by_the_readings_beside_them(tmp_path):
+    cells = "2,5", "Nízká", "Nízká", "3,0", "7,0", "Chyba", "8,0", "21,0", "Vysoká", "20,0"
+    recording = read(tmp_path, translated("Odhadovaná hodnota", *cells))
+    low, high = BELOW_RANGE, ABOVE_RANGE
+    assert values(recording) == {"glucose": [45, low, low, 54, 126, 144, 378, high, 360]}
+    assert any("beside them: 3 (first on line 3)" in note for note in recording.notes)
+    assert any("not numbers: 1 (first on line 7)" in note for note in recording.notes)
+
+
+def test_calibrations_alone_are_not_taken_for_a_translated_sensors_readings(tmp_path):
+    recording = read(tmp_path, translated("Calibración", "5,5", "5,5"))
+    assert values(recording) == {"glucose_reference": [99, 99]}
+
+
+@pytest.mark.parametrize(
+    "name", ["DEXCOM", "DEXCOM_GERMAN", "DEXCOM_SPANISH", "LIBRE", "LIBRE_GERMAN"]
+)
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_export_in_millimoles_gives_its_readings_and_doses(tmp_path, name, encoding):
     recording = read(tmp_path, getattr(samples, name), encoding=encoding)

@@ -42,6 +42,7 @@ LAYOUTS: tuple[Layout, ...] = (
         marks=("event type",),
         columns=(
             # EGV, for estimated glucose value, is the only event type that is an abbreviation.
+            # Where it is spelled out, as in Spanish, the reader takes the commonest type.
             Column("glucose", "glucose value", ("event type", r"\w{2,4}")),
             Column("glucose_reference", "glucose value", ("event type", "[ck]alibr.*|étalonn.*")),
             Column("bolus", "insulin value", ("event subtype", "(?!l[aåo]ng|.*lent|.*prolong).*")),

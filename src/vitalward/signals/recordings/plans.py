@@ -57,6 +57,7 @@ class Plan:
     `start` is the text of the first row's time, where the times count from some other zero.
     `rate_place` is the column of each row's rate. `overflow` is a place that must hold no number.
     A `verbatim` table is our own export, whose values and gaps are read as they are.
+    A `translated` one is a vendor's export in a language whose words may be unknown.
     """
 
     format: str
@@ -69,6 +70,7 @@ class Plan:
     rate_place: int | None = None
     overflow: int | None = None
     verbatim: bool = False
+    translated: bool = False
     unused: list[str] = field(default_factory=list)
 
 
@@ -112,7 +114,7 @@ def _vendor(
 ) -> Plan | None:
     names = [label.name for label in labels]
     needed = [*layout.time, *layout.marks, *filter(None, [layout.origin])]
-    if any(_place(pattern, names) is None for pattern in needed):
+    if translated := any(_place(pattern, names) is None for pattern in needed):
         shape = "".join(map(_letter, labels))
         is_english = any(map(_TIME.fullmatch, names))
         if options.time_column or is_english or not re.fullmatch(layout.shape, shape):
@@ -128,7 +130,7 @@ def _vendor(
             unit = column.unit or labels[place].unit
             sources.append(Source(column.signal, place, unit, when, column.inside))
     time = [place for pattern in layout.time if (place := _place(pattern, names)) is not None]
-    plan = Plan(layout.name, header, labels, time, sources)
+    plan = Plan(layout.name, header, labels, time, sources, translated=translated)
     if layout.origin and (origin := _place(layout.origin, names)) is not None:
         plan.start = _first_row(table, header)[origin]
     return plan if any(source.signal in _MAIN for source in sources) else None

@@ -21,8 +21,12 @@ DELIMITERS = ("\t", ";", ",", "|", " ")
 
 _LONGEST_LINE = 1_000_000
 
-_LOW = re.compile(r"low?|<.*\d|niedrig|bas(se|so)?|bajo|baixo|laag|l[åa][gv]t?|matala|niski")
-_HIGH = re.compile(r"hi(gh)?|>.*\d|hoch|[ée]lev[ée]e?|haute?|alto|hoog|h[öø][gjy]t?|korkea|wysoki")
+_LOW = re.compile(
+    r"low?|<.*\d|niedrig|bas(se|so)?|(nivel )?bajo|baixo|laag|l[åa][gv]t?|matala|niski"
+)
+_HIGH = re.compile(
+    r"hi(gh)?|>.*\d|hoch|[ée]lev[ée]e?|haute?|(nivel )?alto|hoog|h[öø][gjy]t?|korkea|wysoki"
+)
 _BLANK = ("", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
 _UNGROUPED = re.compile(r"[+-]?(\d{3}|[\d,]*\.\d+)")

@@ -19,6 +19,7 @@ from vitalward.signals.recordings.runs import Values
 from vitalward.signals.recordings.sampling import Sampler
 from vitalward.signals.recordings.table import Table, distinct, numbers
 from vitalward.signals.recordings.text import Text
+from vitalward.signals.recordings.translations import beyond_range, commonest
 from vitalward.signals.times import DAY, NEVER, SECOND
 from vitalward.signals.units import convert
 
@@ -121,10 +122,21 @@ class _Reader:
         if self.options.catalogue[source.signal].unit != "mg/dL":
             unreadable |= np.isinf(values)
             values[unreadable] = np.nan
+        is_foreign = self.plan.translated and source.signal == "glucose"
         if source.when:
             wanted = _matching(chunk[source.when[0]], source.when[1])
+            filled = timed & (unreadable | ~np.isnan(values))
+            if is_foreign and not (wanted & filled).any():
+                wanted = commonest(chunk[source.when[0]], filled & ~self._taken(chunk, source))
             values[~wanted] = np.nan
             unreadable &= wanted
+        if is_foreign and unreadable.any():
+            mg_dl = convert(values, self.options.units.get("glucose") or source.unit, "mg/dL")
+            limits = beyond_range(chunk[source.place], mg_dl, unreadable)
+            placed = ~np.isnan(limits)
+            values[placed], unreadable[placed] = limits[placed], False
+            what = 'unknown words read as "Low" or "High", from the readings beside them'
+            self._count(what, placed & timed, chunk)
         lost = unreadable & timed
         if source.signal == "glucose" and lost.sum() > (timed & ~np.isnan(values)).sum():
             raise InputError(
@@ -134,6 +146,14 @@ class _Reader:
         what = f"{source.signal} cells skipped because they are not numbers"
         self._count(what, lost, chunk)
         return values
+
+    def _taken(self, chunk: pd.DataFrame, source: Source) -> NDArray[np.bool_]:
+        """The rows in which the source's column holds another signal, such as a calibration."""
+        taken = np.zeros(len(chunk), bool)
+        for other in self.plan.sources:
+            if other.when and other.place == source.place and other != source:
+                taken |= _matching(chunk[other.when[0]], other.when[1])
+        return taken
 
     def _stamps(self, chunk: pd.DataFrame) -> Stamps:
         if rate_hz := self.plan.rate_hz:
