@@ -98,6 +98,15 @@ def test_an_implausible_unit_is_flagged_and_never_amplified(
     assert note in recording.notes[0] if note else not recording.notes
 
 
+def test_segments_keep_their_own_units_whatever_the_layout_says(tmp_path):
+    wfdb_record(tmp_path, {"II": ecg_mv() * 100}, name="a", unit="uV")
+    wfdb_record(tmp_path, {"II": ecg_mv()}, name="b")
+    (tmp_path / "layout.hea").write_text("layout 1 360 0\n~ 0 200/mV 16 0 0 0 0 II\n")
+    (tmp_path / "whole.hea").write_text("whole/3 1 360 1200\nlayout 0\na 600\nb 600\n")
+    found = read_recording(tmp_path / "whole.hea").samples("ecg").values
+    np.testing.assert_allclose(found, np.r_[ecg_mv() / 10, ecg_mv()], atol=1e-9)
+
+
 def test_edf_channels_equal_the_librarys_at_their_own_rates(tmp_path, monkeypatch):
     monkeypatch.setattr(edf, "BLOCK_SAMPLES", 100)
     axes = [(f"Accel {axis}", "m/s2", 10, np.full(30, 9.80665 / 3**0.5)) for axis in "XYZ"]

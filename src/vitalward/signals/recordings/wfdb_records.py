@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ from vitalward.signals.recordings.labels import Label, channel_label, choose
 from vitalward.signals.recordings.options import ReadOptions, check_rate
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Values, from_blocks
+from vitalward.signals.units import unit_size
+
+# A first frame, the frame after the last, and the size of the unit there in the signal's unit.
+_Span = tuple[int, int, float]
 
 # WFDB's conventional names for a channel that has none.
 _UNNAMED = re.compile(r"|(record .* )?(sig|signal|col|ch|channel) ?\d+\b.*")
@@ -58,9 +63,16 @@ def read_wfdb(path: Path, options: ReadOptions) -> Contents:
         size = per_frame[place]
         read = from_blocks(decode, channel, size * block_frames)
         whole = Run(start_ns, check_rate(float(header.fs * size)), frames * size, read)
-        runs[place] = [whole.cut(first * size, stop * size) for first, stop in spans[place]]
+        runs[place] = [
+            _scaled(whole, factor).cut(first * size, stop * size)
+            for first, stop, factor in spans[place]
+        ]
     add_channels(contents, labels, chosen, runs, options)
     return contents
+
+
+def _scaled(run: Run, factor: float) -> Run:
+    return run if factor == 1 else replace(run, source=lambda a, b: run.read(a, b) * factor)
 
 
 def _expanded(path: Path, places: list[int], first: int, stop: int | None) -> Any:
@@ -70,18 +82,31 @@ def _expanded(path: Path, places: list[int], first: int, stop: int | None) -> An
     ).signals
 
 
-def _layout(path: Path, header: Any, frames: int) -> tuple[Any, list[list[tuple[int, int]]]]:
-    """The record's signals, and for each the spans of frames in which it was recorded."""
+def _layout(path: Path, header: Any, frames: int) -> tuple[Any, list[list[_Span]]]:
+    """The record's signals, and for each the spans of frames in which it was recorded.
+
+    The library joins segments each in its own unit, whatever the layout's header says. So a signal
+    takes the unit of its first samples, and the rest are scaled to that.
+    """
     if isinstance(header, wfdb.SingleSegmentHeader):
-        return header.signals, [[(0, frames)] for _ in header.signals]
+        return header.signals, [[(0, frames, 1)] for _ in header.signals]
     segments = [(part.n_frames, _signals_of(path, part.name)) for part in header.segments]
-    signals = next(signals for _, signals in segments if signals)
-    spans: list[list[tuple[int, int]]] = [[] for _ in signals]
+    signals = list(next(signals for _, signals in segments if signals))
+    spans: list[list[_Span]] = [[] for _ in signals]
     first = 0
     for count, present in segments:
-        for signal, own in zip(signals, spans, strict=True):
-            if count and signal.name in [other.name for other in present]:
-                own.append((own.pop()[0] if own and own[-1][1] == first else first, first + count))
+        units = {signal.name: signal.units for signal in present if count}
+        for place, own in enumerate(spans):
+            if (name := signals[place].name) not in units:
+                continue
+            factor = 1.0
+            if header.layout == "variable":
+                if not own:
+                    signals[place] = replace(signals[place], units=units[name])
+                with suppress(InputError):  # only voltages come in several sizes
+                    factor = unit_size(units[name], "mV") / unit_size(signals[place].units, "mV")
+            is_joined = own and own[-1][1:] == (first, factor)
+            own.append((own.pop()[0] if is_joined else first, first + count, factor))
         first += count
     return signals, spans
 
