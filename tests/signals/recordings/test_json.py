@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.signals.recordings.samples import NIGHTSCOUT, read, times, values
+from vitalward.daemon.nightscout.documents import treatment
 from vitalward.errors import InputError
 from vitalward.signals.frames import BELOW_RANGE
 from vitalward.signals.recordings.nightscout import nightscout_readings
@@ -104,3 +105,32 @@ def test_tidepool_gives_glucose_insulin_and_carbs(tmp_path):
 def test_bad_json_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def injections(**units):
+    return json.dumps([{"units": amount, "insulin": name} for name, amount in units.items()])
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"type": "NORMAL", "isBasalInsulin": False}, {"bolus": 24.3}),
+        ({"type": "PRIMING"}, {}),
+        ({"isBasalInsulin": True}, {"long_acting": 24.3}),
+        ({"insulinInjections": injections(Tresiba=24.3)}, {"long_acting": 24.3}),
+        (
+            {"insulinInjections": injections(Lantus=20, Novorapid=4.3)},
+            {"bolus": 4.3, "long_acting": 20},
+        ),
+        ({"insulinInjections": "[]"}, {"bolus": 24.3}),
+        ({"insulinInjections": "[{"}, {"bolus": 24.3}),
+        (
+            {"insulin": 0, "eventType": "Temp Basal", "absolute": None, "rate": 2, "duration": 5},
+            {"basal": 2},
+        ),
+    ],
+)
+def test_only_rapid_insulin_that_was_given_is_a_bolus(fields, expected):
+    item = {"created_at": "2024-03-14T08:00:00Z", "insulin": 24.3} | fields
+    for form in (item, treatment(item, 0).document):
+        assert {f.signal: f.values[0] for f in nightscout_readings([form], "p")} == expected

@@ -16,6 +16,7 @@ MOST_BYTES = 4 * 2**20
 _KEPT = (
     *("eventType", "insulin", "carbs", "glucose", "glucoseType", "units", "absolute", "rate"),
     *("duration", "isValid", "enteredBy", "identifier", "syncIdentifier", "uuid", "id"),
+    *("type", "isBasalInsulin", "insulinInjections"),
 )
 _LONGEST_TEXT = 200
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
