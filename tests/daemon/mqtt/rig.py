@@ -77,8 +77,10 @@ def string(text):
     return len(data).to_bytes(2) + data
 
 
-def connect(username="ada-cgm", password=PASSWORD, client_id="", keep_alive_s=0, will=None):
-    flags = 0xC6 if will else 0xC2
+def connect(
+    username="ada-cgm", password=PASSWORD, client_id="", keep_alive_s=0, will=None, clean=True
+):
+    flags = 0xC0 | 0x04 * bool(will) | 0x02 * clean
     fields = [client_id, *(will or ()), username, password]
     head = string("MQTT") + bytes((4, flags)) + keep_alive_s.to_bytes(2)
     return packets.packet(packets.CONNECT, head + b"".join(map(string, fields)))

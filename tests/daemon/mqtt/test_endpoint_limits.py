@@ -128,3 +128,18 @@ async def test_damaged_streams_never_reach_another_patient_or_disturb_a_live_dev
         assert set(ward.refused) >= {"malformed", "login", "unauthorised"}
         assert await live.is_alive_and_owed_nothing()
         assert ward.clients == 1
+
+
+@in_loop
+async def test_user_who_counts_on_a_kept_session_still_hears_alarms(fast_clock):
+    async with Ward(active_alerts=lambda: [("ada", b"a1")]) as ward:
+        clean = await Raw.log_in(ward, "nurse")
+        device = await Raw.log_in(ward, client_id="d", clean=False)
+        kept = await Raw.log_in(ward, "nurse", client_id="pager", clean=False)
+        assert await kept.hear() == ("vitalward/alerts/ada", b"a1")
+        await ward.publish_alert("bob", b"b1")
+        assert await kept.hear() == ("vitalward/alerts/bob", b"b1")
+        assert await kept.subscribe("vitalward/alerts/bob") == 1
+        await ward.publish_alert("ada", b"a2")
+        for client in (kept, clean, device):
+            assert await client.is_alive_and_owed_nothing()

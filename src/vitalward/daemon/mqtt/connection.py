@@ -31,6 +31,10 @@ UNREAD_BYTES_OF_DEVICE = 256 * 1024
 UNREAD_BYTES_OF_USER = 8 * 1024 * 1024
 MAX_FILTERS = 4_096
 
+# MQTT lets a client with a kept session count on its old subscriptions, and we keep none. Rather
+# than miss every alarm, such a user who has not subscribed by now hears them all until it does.
+PRESUME_AFTER_S = 3
+
 _READ_BUFFER = memoryview(bytearray(64 * 1024))  # shared: it is copied before anything else reads
 
 
@@ -60,6 +64,7 @@ class Connection(asyncio.BufferedProtocol):
         self._will: tuple[str, bytes] | None = None
         self._filters: dict[str, int] = {}
         self._newly_heard: set[str] = set()  # the patient level of each filter in this read
+        self._presumes_in_s: int | None = None  # until the first SUBSCRIBE of a user's kept session
         self._packet_id = 0
         self._newest: Message | None = None  # the last message whose receipt is still owed
         self._busy_until = 0.0
@@ -93,6 +98,12 @@ class Connection(asyncio.BufferedProtocol):
             self.silent_s += 1
             if 0 < self._patience_s < self.silent_s - 1:
                 self.close()
+        if self._presumes_in_s:
+            self._presumes_in_s -= 1
+            if not self._presumes_in_s:
+                self._filters[f"{wire.ALERT_TOPICS}#"] = 1
+                self._newly_heard.add("#")
+                self._tell_active_alerts()
 
     def get_buffer(self, size_hint: int) -> memoryview:
         return _READ_BUFFER
@@ -183,6 +194,8 @@ class Connection(asyncio.BufferedProtocol):
         self._splitter.limit = PACKET_BYTES
         if self.identity.patient:
             self._in_topics = f"{wire.IN_TOPICS}{self.identity.patient}/"
+        elif connect.keeps_session:
+            self._presumes_in_s = PRESUME_AFTER_S
         if connect.will and self._may_publish(connect.will[0]):
             self._will = connect.will
         elif connect.will:  # many clients set a will by default, which must not lock them out
@@ -237,6 +250,8 @@ class Connection(asyncio.BufferedProtocol):
             raise ProtocolError("a client may not send this packet now")
 
     def _subscribe(self, packet_id: bytes, filters: list[tuple[str, int]]) -> None:
+        if self._presumes_in_s is not None:
+            self._presumes_in_s, self._filters = None, {}
         codes = bytearray()
         for topic_filter, qos in filters:
             if self._may_hear(topic_filter) and len(self._filters) < MAX_FILTERS:

@@ -138,6 +138,7 @@ def _text(data: bytes) -> str:
 @dataclass(frozen=True)
 class Connect:
     client_id: str
+    keeps_session: bool
     keep_alive_s: int
     will: tuple[str, bytes] | None
     username: str
@@ -156,9 +157,10 @@ def read_connect(body: bytes) -> Connect:
     password = fields.binary().decode(errors="replace") if flags & 0x40 else ""
     if flags & 0x01 or fields.more:
         raise ProtocolError("CONNECT has a reserved flag or trailing bytes")
-    if not client_id and not flags & 0x02:
+    keeps_session = not flags & 0x02
+    if keeps_session and not client_id:
         raise ProtocolError("a kept session needs a client id", connack(Answer.BAD_CLIENT_ID))
-    return Connect(client_id, keep_alive_s, will, username, password)
+    return Connect(client_id, keeps_session, keep_alive_s, will, username, password)
 
 
 def read_publish(first: int, body: bytes) -> tuple[str, bytes, bytes]:
