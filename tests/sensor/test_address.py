@@ -52,3 +52,10 @@ def test_ca_file_must_be_a_certificate_and_needs_tls(tmp_path):
             parse_url("mqtts://h", ca_file)
     with pytest.raises(InputError, match="mqtts://"):
         parse_url("mqtt://h", path)
+
+
+def test_a_user_without_a_password_takes_it_from_the_environment(monkeypatch):
+    monkeypatch.setenv("VITALWARD_MQTT_PASSWORD", "p%2F@\n")
+    assert parse_url("mqtt://d@h?key=k").password == "p%2F@"
+    assert parse_url("mqtt://d:own@h").password == "own"
+    assert parse_url("mqtt://h").password is None

@@ -1,11 +1,14 @@
 """Where a daemon or broker listens, and how to log in: mqtt[s]://USER:PASSWORD@HOST:PORT."""
 
+import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from vitalward.errors import InputError
+
+PASSWORD_VARIABLE = "VITALWARD_MQTT_PASSWORD"
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 
@@ -33,7 +36,8 @@ class Address:
 def parse_url(url: str, ca_file: Path | None = None) -> Address:
     """With mqtts, the server's certificate is checked against `ca_file`, else the system's.
 
-    A sensor's URL may end in `?key=FILE` or `?key=FILE&pair=METHOD_OR_CODE`.
+    A sensor's URL may end in `?key=FILE` or `?key=FILE&pair=METHOD_OR_CODE`. A user with no
+    password takes it from the environment, which others cannot read in the list of processes.
     """
     # The URL is never quoted: in a malformed one there is no telling which part is the password.
     malformed = InputError(
@@ -61,11 +65,14 @@ def parse_url(url: str, ca_file: Path | None = None) -> Address:
         tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "mqtts" else None
     except OSError as error:
         raise InputError(f"{ca_file}: not a readable PEM certificate ({error.strerror})") from None
+    password = parts.password and unquote(parts.password)
+    if parts.username and password is None:
+        password = os.environ.get(PASSWORD_VARIABLE, "").strip() or None
     return Address(
         parts.hostname,
         port or _DEFAULT_PORTS[parts.scheme],
         parts.username and unquote(parts.username),
-        parts.password and unquote(parts.password),
+        password,
         tls,
         Path(options["key"]).expanduser() if options else None,
         options.get("pair"),

@@ -18,7 +18,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from vitalward.errors import InputError
 from vitalward.security.keys import DeviceKey, Grant
-from vitalward.sensor.address import Address
+from vitalward.sensor.address import PASSWORD_VARIABLE, Address
 from vitalward.sensor.pairing import Keyholder
 from vitalward.signals import wire
 from vitalward.signals.catalogue import PATIENT_ID
@@ -274,7 +274,8 @@ class Sensor:
         elif code.value != _SERVER_UNAVAILABLE:
             self._fail(
                 f"refused the login ({code}): give the username and password from "
-                "`vitalward device add`, and check that the device is not revoked"
+                f"`vitalward device add`, the password in the address or in {PASSWORD_VARIABLE}, "
+                "and check that the device is not revoked"
             )
 
     def _subscribed(self, code: ReasonCode) -> None:
