@@ -59,10 +59,12 @@ def export(
     from vitalward.store.record import Record
 
     bounds_ns = parse_time(start) if start else NEVER, parse_time(end) if end else FOREVER
+    if bounds_ns[0] >= bounds_ns[1]:
+        raise InputError("--start is not before --end, so nothing is between them: swap the two")
     with Database(data_dir) as database, database.read() as connection:
         if set_aside:
             with _opened(out, "w") as file:
-                _write_aside(connection, patient, signal, file)
+                _write_aside(connection, patient, signal, bounds_ns, file)
             return
         if output == "fhir":
             _write_fhir(connection, patient, signal, bounds_ns, out, config)
@@ -160,7 +162,11 @@ def _write_fhir(
 
 
 def _write_aside(
-    connection: "Connection", patient: str, signals: list[str] | None, file: IO[str]
+    connection: "Connection",
+    patient: str,
+    signals: list[str] | None,
+    bounds_ns: tuple[int, int],
+    file: IO[str],
 ) -> None:
     from vitalward.signals.recordings.table_writers import value_texts
     from vitalward.signals.times import format_time
@@ -171,4 +177,5 @@ def _write_aside(
     for why, frame in aside.kept(connection, patient):
         if not signals or frame.signal in signals:
             for at_ns, value in zip(frame.times_ns, value_texts(frame.values), strict=True):
-                rows.writerow((format_time(at_ns), why, value, frame.signal))
+                if bounds_ns[0] <= at_ns < bounds_ns[1]:
+                    rows.writerow((format_time(at_ns), why, value, frame.signal))
