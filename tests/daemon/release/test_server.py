@@ -34,17 +34,30 @@ def answer(*statuses):
         ((200, b" " * 2**21), Unreachable, "too long"),
         ((202, b""), Unreachable, "202"),
         ((401, outcome("who is p?")), Unreachable, "^HTTP 401: check the token$"),
+        ((405, b""), Unreachable, "create a resource by update"),
         ((200, answer()), Refused, "not every entry"),
         ((200, answer("400 Bad Request")), Refused, "not every entry"),
         ((422, outcome("no\nsuch code")), Refused, "^HTTP 422: no such code$"),
         ((500, b"\xff"), Refused, "^HTTP 500$"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_only_a_full_confirmation_counts_as_delivery(fault, kind, text):
     with FhirServer() as server, pytest.raises(kind, match=text):
         server.fault = lambda _: fault
         transact(Server(server.url, Fhir()))
+
+
+@pytest.mark.parametrize(("wait", "requests"), [("120", 1), ("0", 2), ("soon", 2)])
+def test_a_server_is_left_alone_for_as_long_as_it_asks(wait, requests):
+    with FhirServer() as server:
+        asked = []
+        server.fault = lambda _: asked.append(1) or (429, b"", {"Retry-After": wait})
+        own = Server(server.url, Fhir())
+        for _ in range(2):
+            with pytest.raises(Unreachable, match="HTTP 429"):
+                transact(own)
+        assert len(asked) == requests
 
 
 def test_a_redirect_is_not_followed():

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import ssl
+import time
 from typing import Literal
 
 import aiohttp
@@ -19,7 +20,15 @@ _FHIR_JSON = "application/fhir+json"
 _HEADERS = {"Content-Type": _FHIR_JSON, "Accept": _FHIR_JSON, "Prefer": "return=minimal"}
 # These are about the bundle. Any other failure would be the same for every bundle.
 _REFUSALS = {400, 409, 410, 412, 413, 422, 500}
-_HINTS = {401: "check the token", 403: "check what the token may write", 404: "check the url"}
+_HINTS = {
+    401: "check the token",
+    403: "check what the token may write",
+    404: "check the url",
+    405: "check the url, and let the server create a resource by update, under our id",
+    429: "it limits how fast we may write",
+}
+# A server that asks for a longer wait is asked again after this long.
+_LONGEST_WAIT_S = 300
 _SPARE_BYTES = 2**20
 _LONGEST_REASON = 300
 
@@ -59,6 +68,7 @@ class Server:
 
     def __init__(self, url: str, settings: Fhir) -> None:
         self._url, self._token_file = url, settings.token_file
+        self._busy, self._busy_until_s = "", 0.0
         self._authorization()
         try:
             self._tls = ssl.create_default_context(cafile=settings.ca_file)
@@ -83,13 +93,19 @@ class Server:
 
     async def transact(self, session: aiohttp.ClientSession, bundle: bytes, entries: int) -> None:
         """Returns only if the server says that it stored every entry."""
-        status, text = await self._post(session, bundle)
+        if time.monotonic() < self._busy_until_s:
+            raise Unreachable(self._busy)
+        status, text, wait = await self._post(session, bundle)
         if status in _REFUSALS:
             raise Refused(f"HTTP {status}{_reason(text)}")
         if 300 <= status < 400:
             raise Unreachable(f"HTTP {status}: redirects are not followed, so give the final url")
         if status != 200:
-            raise Unreachable(f"HTTP {status}: {_HINTS.get(status, 'it is not taking bundles')}")
+            problem = f"HTTP {status}: {_HINTS.get(status, 'it is not taking bundles')}"
+            if status in (429, 503) and re.fullmatch(r"[0-9]{1,9}", wait):
+                self._busy = problem
+                self._busy_until_s = time.monotonic() + min(int(wait), _LONGEST_WAIT_S)
+            raise Unreachable(problem)
         try:
             answer = msgspec.json.decode(text, type=_Answer)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -97,7 +113,8 @@ class Server:
         if sum(entry.response.status.startswith("2") for entry in answer.entry) != entries:
             raise Refused("HTTP 200, but not every entry was stored")
 
-    async def _post(self, session: aiohttp.ClientSession, bundle: bytes) -> tuple[int, bytes]:
+    async def _post(self, session: aiohttp.ClientSession, bundle: bytes) -> tuple[int, bytes, str]:
+        """The answer's status, body and Retry-After."""
         try:
             headers = _HEADERS | self._authorization()
             async with (
@@ -112,7 +129,7 @@ class Server:
                     text += chunk
                     if len(text) > 4 * len(bundle) + _SPARE_BYTES:
                         raise Unreachable("its answer is too long: check the url")
-                return answer.status, bytes(text)
+                return answer.status, bytes(text), answer.headers.get("Retry-After", "")
         except InputError as error:
             raise Unreachable(str(error)) from None
         except TimeoutError:
