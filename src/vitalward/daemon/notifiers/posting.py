@@ -48,8 +48,8 @@ class Address:
         self._timeout_s = receiver.timeout_s
         self._session: aiohttp.ClientSession | None = None
 
-    async def request(self, body: object = None) -> None:
-        """POST JSON, or without a body GET. The answer's body is never read."""
+    async def request(self, body: object = None) -> str:
+        """POST JSON, or without a body GET. Gives the answer's Date, and never reads its body."""
         self._session = self._session or aiohttp.ClientSession(
             headers=self._headers,
             timeout=aiohttp.ClientTimeout(self._timeout_s),
@@ -64,7 +64,7 @@ class Address:
                 allow_redirects=False,
                 ssl=self._tls or True,
             ) as answer:
-                status = answer.status
+                status, date = answer.status, answer.headers.get("Date", "")
         except TimeoutError:
             raise Undelivered(f"no answer in {self._timeout_s:g} s") from None
         except aiohttp.ClientSSLError:
@@ -79,6 +79,7 @@ class Address:
             raise Undelivered(f"HTTP {status}: redirects are not followed, so give the new address")
         if not 200 <= status < 300:
             raise Undelivered(f"HTTP {status}", rejected=status in _REJECTIONS)
+        return date
 
     async def close(self) -> None:
         if self._session:
