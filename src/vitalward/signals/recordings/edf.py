@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
@@ -55,17 +55,23 @@ class _File:
             notes.say(f"cut short: it holds {self.records:,} of its {stated:,} data records")
         elif stated > 0:
             self.records = stated
-        self.start = self._start(header)
+        self.start = self._start(header, notes)
 
-    def _start(self, header: bytes) -> datetime:
-        day, month, year, hour, minute, second = (int(header[i : i + 2]) for i in _CLOCK_FIELDS)
-        year += 1900 if year >= 85 else 2000
-        words = self.header.local_recording_identification.split()
-        if words[:2] == ["Startdate", "X"]:
-            year, month, day = 1970, 1, 1
-        elif full := re.match(r"Startdate \d\d-\w{3}-(\d{4})", " ".join(words)):
-            year = int(full[1])
-        return datetime(year, month, day, hour, minute, second)  # noqa: DTZ001
+    def _start(self, header: bytes, notes: Notes) -> datetime:
+        """As in edfio, EDF+'s date comes first. Its own `startdate` needs the data records."""
+        hour, minute, second = map(int, re.findall(rb"\d+", header[176:184]))
+        first_day = date(1970, 1, 1)
+        try:
+            first_day = self.header.recording.startdate
+        except edfio.AnonymizedDateError:
+            pass
+        except ValueError:
+            try:
+                day, month, year = map(int, re.findall(rb"\d+", header[168:176]))
+                first_day = date(year + (1900 if year >= 85 else 2000), month, day)
+            except ValueError:
+                notes.say("its date cannot be read: it starts on 1970-01-01")
+        return datetime.combine(first_day, time(hour, minute, second))
 
     def block(self, block: int) -> NDArray[np.int16]:
         first, width = block * self.block_records, self.edges[-1]
@@ -115,8 +121,6 @@ class _File:
         return [(ns, first, stop - first) for (ns, first), stop in zip(starts, stops, strict=True)]
 
 
-# Where the header has the two digits of the day, month, year, hour, minute and second.
-_CLOCK_FIELDS = (168, 171, 174, 176, 179, 182)
 _ONSET_ROUNDING_NS = 100_000
 
 
@@ -154,6 +158,14 @@ def _read(path: Path, options: ReadOptions) -> Contents:
             label.text: [i] for i, label in enumerate(labels) if label.text in options.measured
         }
     note_unused(labels, chosen, contents.notes)
+    for name, own in list(chosen.items()):
+        # Scaled by nothing, a heartbeat would read as asystole.
+        if any(signals[i].physical_min == signals[i].physical_max for i in own):
+            cause = "its header gives it the same minimum and maximum"
+            if name == "ecg" or name in options.channels:
+                raise InputError(f"{name}: {cause}: export it again, or name another channel")
+            contents.notes.say(f"{name} left out: {cause}")
+            del chosen[name]
     places = [place for places in chosen.values() for place in places]
 
     def decode(block: int) -> list[Values]:
