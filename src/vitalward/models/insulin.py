@@ -15,6 +15,7 @@ from vitalward.signals.state import StateTable
 from vitalward.signals.times import DAY, HOUR, NEVER
 
 SIGNALS = ("net_iob", "net_iob_rate", "insulin_delivery")
+_READ = ("glucose", "iob", "basal", "carbs")
 
 _MEMORY_H = 7 * 24.0
 _LEARNING_H = _MEMORY_H * (1 - math.exp(-24 / _MEMORY_H))  # a day, as the fading sums count it
@@ -63,10 +64,10 @@ class InsulinBalance(StateTable):
 
     def update(self, series: Mapping[str, Series]) -> dict[str, Series]:
         """`series` holds the batch's readings, and the `iob` that was derived from them."""
-        glucose, *others = (samples_of(series, s) for s in ("glucose", "iob", "basal", "carbs"))
+        glucose, iob, basal, carbs = (samples_of(series, name) for name in _READ)
         derived = np.empty((len(SIGNALS), len(glucose.slots)))
         pumped = np.zeros(len(glucose.slots), bool)
-        if not _follow(self.rows, glucose, *others, derived, pumped):  # type: ignore[call-arg]
+        if not _follow(self.rows, glucose, iob, basal, carbs, derived, pumped):
             return {}
         slots, times_ns = glucose.slots[pumped], glucose.times_ns[pumped]
         return {name: Series(slots, times_ns, derived[k, pumped]) for k, name in enumerate(SIGNALS)}

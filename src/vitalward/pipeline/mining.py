@@ -77,7 +77,7 @@ def rules_naming(rule_set: RuleSet, names: Iterable[str], alerts: Sequence[str])
         if rule_set.rules[alert].ahead_ns:
             raise InputError(f"{alert} is judged on the forecast: learn from a rule on readings")
     among = [rule_set.rules[alert] for alert in alerts] or rule_set.rules.values()
-    chosen = {}
+    chosen: dict[str, Rule] = {}
     for name in names:
         own = {r.name: r for r in among if name in r.require.names and not r.ahead_ns}
         if not own:

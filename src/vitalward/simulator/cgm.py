@@ -23,7 +23,7 @@ class Cgm:
     def __init__(self, random: np.random.Generator) -> None:
         self._drift = Drift(list(ERRORS), random)
         self._sizes = np.array(list(ERRORS.values()))
-        self._ahead = np.exp(self._sizes @ self._drift.advance(0))
+        self._ahead: Values = np.exp(self._sizes @ self._drift.advance(0))
 
     def advance(self, minutes: int, *, steady: bool = False) -> Values:
         """The factor now and after each minute. A `steady` sensor keeps its present error."""

@@ -29,7 +29,7 @@ AFTER_EXERCISE_NS = 2 * HOUR
 _TRIAL_U = 0.1  # small enough for its effect to be in proportion
 _LARGEST_FILE = 1_000_000
 # Further than this from the published average, a parameter is a mistake.
-_FURTHEST_FACTOR = 25
+_FURTHEST_FACTOR = 100
 _FASTEST_PER_MIN = 2.5  # Runge–Kutta is stable up to 2.78
 _Factor = Annotated[float, Meta(ge=0.05, le=20)]
 _Hour = Annotated[int, Meta(ge=0, le=23)]

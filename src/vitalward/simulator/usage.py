@@ -74,7 +74,11 @@ class Usage(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         rows = [row for hour in self.transitions for row in hour]
-        sizes = {len(self.transitions) * len(STATES) / 24, *map(len, [*self.transitions, *rows])}
+        sizes = {
+            len(self.transitions) * len(STATES) / 24,
+            *map(len, self.transitions),
+            *map(len, rows),
+        }
         if sizes != {len(STATES)} or any(abs(sum(row) - 1) > 1e-3 for row in rows):
             raise ValueError("transitions must be 24 tables of 5 rows of 5 chances that sum to 1")
 

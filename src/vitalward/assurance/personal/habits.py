@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.assurance.personal.diary import Diary
+from vitalward.errors import InputError
 from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator.controllers import Therapy, prescribe
 from vitalward.simulator.metabolism import Physiology
@@ -83,6 +84,8 @@ def learn_usage(slots: Slots, rules: Sequence[Favour]) -> Usage:
     chances = _leaning(counts, by_hour[:, None] * by_state)
 
     eating = np.isin(slots.states, (MEAL, UNBOLUSED_MEAL)) & slots.covered
+    if not eating.any():
+        raise InputError("the only carbs logged are treatments of lows: a fit needs meals")
     logs, hours = np.log(slots.carbs_g[eating].clip(1, 400)), slots.hours[eating]
     medians = (np.bincount(hours, logs, 24) + _PRIOR_WEIGHT * logs.mean()) / (
         np.bincount(hours, minlength=24) + _PRIOR_WEIGHT

@@ -47,10 +47,13 @@ def _peaks(evidence: Values, least: float) -> Flags:
 
 def with_unlogged_meals(body: Body, diary: Diary) -> Diary:
     diary = replace(diary, unlogged_g=np.zeros(len(diary.times_ns)))
-    explained, size = _scan(body, diary, lambda at: replace(diary, unlogged_g=_TRIAL_G * at))
+    explained, size = _scan(
+        body, diary, lambda at: replace(diary, unlogged_g=np.where(at, _TRIAL_G, 0))
+    )
     grams = _TRIAL_G * explained / size
     found = _peaks(np.where(grams >= _LEAST_G, explained**2 / size / 2, 0), _MEAL_EVIDENCE)
-    return replace(diary, unlogged_g=np.minimum(grams, _MOST_G) * (found & diary.covered))
+
+    return replace(diary, unlogged_g=np.where(found & diary.covered, grams.clip(max=_MOST_G), 0))
 
 
 def with_exercise(body: Body, diary: Diary) -> Diary:

@@ -43,9 +43,9 @@ def _read(table: Table, options: ReadOptions) -> list[tuple[int, int]]:
     clock = Clock("", False, options, table.notes)
     stamps = clock.read(column)
     if (unread := stamps.times_ns == NEVER).any():
-        line = column.index[np.argmax(unread)]
+        line = column.index[unread][0]
         raise InputError(f"line {line}: give a start and an end, such as 2027-01-02T10:00Z")
     periods = clock.to_utc(stamps, np.zeros(len(column)), "bolus").reshape(-1, 2)
     if (backwards := periods[:, 1] < periods[:, 0]).any():
-        raise InputError(f"line {rows.index[np.argmax(backwards)]}: it ends before it starts")
+        raise InputError(f"line {rows.index[backwards][0]}: it ends before it starts")
     return sorted({(start_ns, end_ns) for start_ns, end_ns in periods.tolist()})
