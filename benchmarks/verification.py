@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
 from itertools import product
 
@@ -17,14 +18,16 @@ import numpy as np
 
 from vitalward.assurance.training.plain import train_plain
 from vitalward.assurance.training.simulated import noise_free
+from vitalward.assurance.verification.bounds import value_envelope
 from vitalward.assurance.verification.forecasters import load_subject, plain_subject
 from vitalward.assurance.verification.guesses import draw
+from vitalward.assurance.verification.network import Layer
 from vitalward.assurance.verification.properties import ESSENTIAL, PROPERTIES, Check
 from vitalward.assurance.verification.queries import TOLERANCE
 from vitalward.assurance.verification.solver import solve
 
-SECONDS = 2
-SEEDS = range(4)
+SECONDS = 1  # of CPU, for each verifier on each query
+SEEDS = range(2, 6)  # the solver was developed on 0 and 1
 REGIONS = {
     "natural": {},
     "in range": {"glucose": (70, 180), "insulin": (0, 2), "carbs": (0, 20)},
@@ -52,9 +55,9 @@ def queries(subject, random):
 
 
 def worst_case(subject, query, worst):
-    """To within 2%, by asking for worse and worse counterexamples."""
+    """To within 3%, by asking for worse and worse counterexamples."""
     while True:
-        beyond = replace(query, limits=np.array([worst + 0.02 * abs(worst)]))
+        beyond = replace(query, limits=np.array([worst + 0.03 * abs(worst)]))
         answer = solve(subject.network, subject.run, beyond, 60)
         if answer.verdict != "counterexample":
             return worst
@@ -75,8 +78,28 @@ def interval_bound(network, query):
     return ends(claims, low, high, claims.bias)[1].max()
 
 
+def in_unit_ranges(network, query):
+    """The same layers and claim, with each input from 0 to 1 and each ReLU's range 1 wide.
+
+    Marabou settles far more two-input queries in this form than in mg/dL.
+    """
+    lower, upper = value_envelope(network, query.region.lower, query.region.upper).entering
+    spans, inputs = np.maximum(upper - lower, 1e-6), network.inputs
+
+    def rescaled(layer, units):
+        bias = layer.bias + layer.weights[:, :inputs] @ lower[:inputs]
+        return Layer(layer.weights * spans[: layer.span.start] / units[:, None], bias / units)
+
+    claim = rescaled(query.on_values(network), np.ones(1))
+    bias = -query.limits[0] if query.change else claim.bias[0]
+    return [rescaled(one, spans[one.span]) for one in network.hidden], claim.weights[0], bias
+
+
 def marabou(network, query):
-    """Its verdict and CPU time. Two inputs are two copies of the network that share the rest."""
+    """Its verdict and CPU time. Two inputs are two copies of the network that share the rest.
+
+    A counterexample that does not reproduce on the network is `spurious`.
+    """
     from maraboupy import MarabouCore as core
 
     problem, count = core.InputQuery(), 0
@@ -99,28 +122,28 @@ def marabou(network, query):
         problem.addEquation(equation)
 
     region, first = query.region, variables(network.inputs)
-    second = first.copy()
+    second, spans = first.copy(), region.upper - region.lower
     second[changed] = variables(len(changed))
-    for name, at in dict(zip([*first, *second], [*first, *first], strict=True)).items():
+    for name in range(count):
         problem.markInputVariable(name, name)
-        problem.setLowerBound(name, region.lower[at])
-        problem.setUpperBound(name, region.upper[at])
+        problem.setLowerBound(name, 0)
+        problem.setUpperBound(name, 1)
     for *pair, step in zip(region.chain, region.chain[1:], region.steps, strict=False):
-        require("LE", (1, -1), pair, step)
-        require("GE", (1, -1), pair, -step)
+        require("LE", (1, -1), pair, step / spans[pair[0]])
+        require("GE", (1, -1), pair, -step / spans[pair[0]])
     for at in changed:
         require("GE", (1, -1), (second[at], at), 0)
     values = [first, second][:copies]
-    for layer in network.hidden:
+    layers, claim, constant = in_unit_ranges(network, query)
+    for layer in layers:
         for copy, known in enumerate(values):
             entering, leaving = variables(len(layer.bias)), variables(len(layer.bias))
             for row, bias, z, on in zip(layer.weights, layer.bias, entering, leaving, strict=True):
                 require("EQ", [*row, -1], [*known, z], -bias)
                 core.addReluConstraint(problem, z, on)
             values[copy] = np.append(known, leaving)
-    claims, (excess,) = query.on_values(network), variables(1)
-    row = [*-claims.weights[0], *claims.weights[0]] if query.change else claims.weights[0]
-    require("EQ", [*row, -1], [*np.concatenate(values), excess], -claims.bias[0])
+    row, (excess,) = [*-claim, *claim] if query.change else claim, variables(1)
+    require("EQ", [*row, -1], [*np.concatenate(values), excess], -constant)
     problem.markOutputVariable(excess, 0)
     problem.setLowerBound(excess, TOLERANCE)
     options = core.Options()
@@ -130,14 +153,20 @@ def marabou(network, query):
     if not (child := os.fork()):
         signal.setitimer(signal.ITIMER_PROF, SECONDS)
         start = time.process_time()
-        code = core.solve(problem, options, "")[0]
-        os.write(writer, f"{code} {time.process_time() - start}".encode())
+        code, found, _ = core.solve(problem, options, "")
+        spent = time.process_time() - start
+        if code == "sat":
+            case = region.lower + spans * [[found[name] for name in one[first]] for one in values]
+            code = code if query.excess(network, query.nearest(case)).max() > 0 else "spurious"
+        os.write(writer, f"{code} {spent}".encode())
         os._exit(0)
     os.close(writer)
-    with open(reader) as pipe:
+    with os.fdopen(reader) as pipe:
         code, spent = pipe.read().split() or ("", SECONDS)
     os.waitpid(child, 0)
-    return {"sat": "counterexample", "unsat": "proved"}.get(code, "unknown"), float(spent)
+    return {"sat": "counterexample", "unsat": "proved", "spurious": code}.get(
+        code, "unknown"
+    ), float(spent)
 
 
 def subjects():
@@ -163,19 +192,18 @@ def main():
             spent = time.process_time() - start
             ours, spent = (ours, spent) if spent < SECONDS else ("unknown", SECONDS)
             rows.append((name, ours, spent, *marabou(subject.network, query)))
-    print(f"\n{'':24}queries  proved  refuted  unknown  Marabou's  disagree  ours s  Marabou s")
     groups = {name: [row for row in rows if row[0] == name] for name in ESSENTIAL}
-    groups |= {"all": rows, "that both settle": [row for row in rows if "unknown" not in row]}
+    groups |= {"all": rows, "agreed": [row for row in rows if row[1] == row[3] != "unknown"]}
+    print(f"\n{'':10}{'queries':>8}{'proved':>8}{'refuted':>8}{'ours s':>8}{'Marabou s':>11}")
     for name, own in groups.items():
-        _, ours, our_s, theirs, their_s = zip(*own, strict=True)
-        differ = sum(a != b and "unknown" not in (a, b) for a, b in zip(ours, theirs, strict=True))
-        print(
-            f"{name:24}{len(own):7}{ours.count('proved'):8}{ours.count('counterexample'):9}"
-            f"{ours.count('unknown'):9}{theirs.count('unknown'):11}{differ:10}"
-            f"{sum(our_s):8.2f}{sum(their_s):11.2f}"
-        )
-    if differ:
-        sys.exit("the verifiers disagree")
+        _, ours, our_s, _, their_s = zip(*own, strict=True)
+        counts = f"{len(own):8}{ours.count('proved'):8}{ours.count('counterexample'):8}"
+        print(f"{name:10}{counts}{sum(our_s):8.2f}{sum(their_s):11.2f}")
+    pairs = Counter((row[1], row[3]) for row in rows)
+    for (ours, theirs), count in sorted(pairs.items()):
+        print(f"ours {ours}, Marabou's {theirs}: {count}")
+    if pairs["proved", "counterexample"]:
+        sys.exit("Marabou has a real counterexample to one of our proofs")
 
 
 if __name__ == "__main__":

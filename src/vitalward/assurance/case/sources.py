@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -194,8 +194,17 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _hash(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, enc_hook=_plain, order="sorted")).hexdigest()
+    return hashlib.sha256(msgspec.json.encode(_compared(value), order="sorted")).hexdigest()
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else dict(value)
+def _compared(value: Any) -> Any:
+    """What decides a value's equality, without what it has compiled or cached."""
+    if is_dataclass(value):
+        return {
+            one.name: _compared(getattr(value, one.name)) for one in fields(value) if one.compare
+        }
+    if isinstance(value, Mapping):
+        return {key: _compared(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [_compared(own) for own in value]
+    return value.item() if isinstance(value, np.generic) else value

@@ -33,14 +33,14 @@ class Relaxation:
         self._columns = 0
         self._rows: list[tuple[Floats, Floats, Floats]] = []
         self._row_count = 0
-        self._bends: list[NDArray[np.int64]] = [np.zeros((0, 4), np.int64)]
+        self._bends: list[NDArray[np.int64]] = [np.zeros((0, 5), np.int64)]
         self.values = np.zeros((network.size, self._width))
         self.values[: network.inputs] = self._within(region.lower, region.upper)
         self._require(np.diff(self.values[region.chain], axis=0), -region.steps, region.steps)
 
     def add(self, layer: Layer, bounds: Bounds) -> None:
         entering = self.express(layer, self.values)
-        self.values[layer.span] = self._relu(entering, *bounds)
+        self.values[layer.span] = self._relu(entering, *bounds, np.r_[layer.span])
 
     def second(self, values: Bounds, change: Envelope) -> Floats:
         """The values at a second input. What cannot differ is shared with the first."""
@@ -53,7 +53,7 @@ class Relaxation:
             own = np.flatnonzero(differs[layer.span])
             at, part = own + layer.span.start, Layer(layer.weights[own], layer.bias[own])
             entering = self.express(part, second)
-            second[at] = self._relu(entering, values.lower[at], values.upper[at])
+            second[at] = self._relu(entering, values.lower[at], values.upper[at], len(second) + at)
             bends = values.lower[at] < 0
             entered = (entering - self.express(part, self.values))[bends]
             passed, at = (second[at] - self.values[at])[bends], at[bends]
@@ -73,7 +73,7 @@ class Relaxation:
         rows, lower, upper = (np.concatenate(parts) for parts in zip(*self._rows, strict=True))
         return Program(rows[:, 1 : 1 + self._columns], lower, upper, np.concatenate(self._bends))
 
-    def _relu(self, entering: Floats, low: Floats, high: Floats) -> Floats:
+    def _relu(self, entering: Floats, low: Floats, high: Floats, at: NDArray[np.int64]) -> Floats:
         passed = entering * (low >= 0)[:, None]
         bends = (low < 0) & (high > 0)
         count, column, row = int(bends.sum()), self._columns, self._row_count
@@ -83,7 +83,7 @@ class Relaxation:
         self._require(parts / (high - low)[bends, None], 0, 0)
         self._require(on + off, 0, 1)
         firsts = np.array([column, column + count, row, row + count])
-        self._bends.append(np.arange(count)[:, None] + firsts)
+        self._bends.append(np.column_stack([np.arange(count)[:, None] + firsts, at[bends]]))
         return passed
 
     def _within(self, lower: Floats, upper: Floats) -> Floats:
@@ -113,7 +113,8 @@ class Optimum(NamedTuple):
 
 
 class Program:
-    """`bends` has a row for each ReLU that can bend: its two columns, then its two rows."""
+    """`bends` has a row for each ReLU that can bend: its two columns, its two rows, and its
+    place among the values of the first input and then the second."""
 
     def __init__(self, rows: Floats, lower: Floats, upper: Floats, bends: NDArray[np.int64]):
         self._rows, self._lower, self._upper, self.bends = rows, lower, upper, bends
@@ -141,6 +142,9 @@ class Program:
         self._ceilings = np.ones(self.width)
         self._ceilings[list(columns)] = 0
         self._highs.changeColsBounds(self.width, self._all, self._zeros, self._ceilings)
+
+    def is_open(self, columns: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self._ceilings[columns] > 0
 
     def solve(self, seconds: float) -> Optimum:
         highs = self._highs

@@ -16,6 +16,9 @@ from vitalward.assurance.verification.network import Floats, Layer, Network
 from vitalward.assurance.verification.queries import TOLERANCE, Answer, Query, Run
 from vitalward.assurance.verification.relaxation import Optimum, Program, Relaxation
 
+_VISITS_A_CLIMB = 40
+_MOST_PIECES = 10
+
 
 class _Settled(Exception):
     def __init__(self, answer: Answer) -> None:
@@ -45,8 +48,10 @@ class _Attempt:
         is_precise = self._allowed > 0.75 * TOLERANCE
         if is_precise and not len(self._open(value_envelope(self._network, *self._box))[0]):
             return Answer("proved", "by bounds")
+        guessed = []
         for case in guesses(self._network, self._query, seed):
             self._try(case, "by sampling")
+            guessed.append(case)
         if not is_precise:
             return Answer("unknown", "the weights are too large to bound in double precision")
 
@@ -69,6 +74,8 @@ class _Attempt:
         for claim in sorted(roots, key=lambda claim: -roots[claim]):
             if roots[claim] > self._allowed:
                 program.aim(aims[claim])
+                for case in guessed[::-2]:
+                    self._climb(program, case, inputs)
                 self._branch(program, inputs)
         if self._doubt:
             return Answer("unknown", self._doubt)
@@ -96,8 +103,9 @@ class _Attempt:
 
     def _branch(self, program: Program, inputs: Floats) -> None:
         """Depth first, so that each program starts from the basis of one much like it."""
-        on, off, equation, triangle = program.bends.T
+        on, off, equation, triangle, _ = program.bends.T
         waiting: list[tuple[int, ...]] = [()]
+        visits = 0
         while waiting:
             closed = waiting.pop()
             bound, columns, prices = self._visit(program, closed, inputs)
@@ -105,19 +113,32 @@ class _Attempt:
                 continue
             slack = np.minimum(columns[on], columns[off])
             score = slack * (np.abs(prices[triangle]) + 1e-3 * np.abs(prices[equation]) + 1e-9)
-            score[np.isin(on, closed) | np.isin(off, closed)] = -np.inf
+            score[~(program.is_open(on) & program.is_open(off))] = -np.inf
             if not len(score) or score.max() == -np.inf:
                 self._doubt = "a violation in the solver did not reproduce on the real network"
                 continue
             unit = score.argmax()
             likelier_last = sorted((on[unit], off[unit]), key=lambda column: -columns[column])
             waiting += [(*closed, column) for column in likelier_last]
+            if (visits := visits + 1) % _VISITS_A_CLIMB == 1:
+                self._climb(program, _case(inputs, columns), inputs)
+
+    def _climb(self, program: Program, case: Floats, inputs: Floats) -> None:
+        """From a case to the worst of its linear piece, and on into the piece beyond."""
+        on, off, *_, place = program.bends.T
+        values = self._network.values(case)
+        is_on, height = values.ravel()[place] > 0, -np.inf
+        for _ in range(_MOST_PIECES):
+            bound, columns, _prices = self._visit(program, tuple(np.where(is_on, off, on)), inputs)
+            if not bound > height + TOLERANCE:
+                return
+            is_on, height = is_on ^ (columns[on] + columns[off] < 1e-9), bound
 
     def _visit(self, program: Program, closed: tuple[int, ...], inputs: Floats) -> Optimum:
         program.close(closed)
         optimum = program.solve(self._seconds_left())
         if optimum.bound > self._allowed:
-            case = inputs[..., 0] + inputs[..., 1:] @ optimum.columns
+            case = _case(inputs, optimum.columns)
             if self._is_beyond(self._network, case):
                 self._try(self._query.nearest(case), "by linear programs")
         return optimum
@@ -134,3 +155,8 @@ class _Attempt:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise _Settled(Answer("unknown", "the time limit was reached"))
         return left
+
+
+def _case(inputs: Floats, columns: Floats) -> Floats:
+    """`inputs` has the expression of each input, of one or two points."""
+    return inputs[..., 0] + inputs[..., 1:] @ columns
