@@ -1,22 +1,17 @@
 """A seeded fault campaign on a real cluster: `python -m benchmarks.faults [--faults N]`."""
 
 import argparse
-import shutil
 import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
 
-from benchmarks.traffic import free_port
+from benchmarks.traffic import find
 from tests.daemon.cluster.campaign import Campaign, Devices
 from tests.daemon.cluster.rig import Cluster
 
 PATIENTS = [f"p{number}" for number in range(24)]
-
-
-def nats_server():
-    return shutil.which("nats-server") or "/usr/sbin/nats-server"
 
 
 def main(arguments=()):
@@ -29,7 +24,7 @@ def main(arguments=()):
     given, began_s, times_s = parser.parse_args(arguments), time.monotonic(), defaultdict(list)
     with (
         tempfile.TemporaryDirectory() as folder,
-        Cluster(given.keep or folder, free_port, nats_server(), PATIENTS) as cluster,
+        Cluster(given.keep or folder, find("nats-server"), PATIENTS) as cluster,
     ):
         cluster.add_workers(given.workers)
         with Devices(cluster.nats, PATIENTS) as devices:

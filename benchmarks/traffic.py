@@ -43,10 +43,12 @@ def peak_mb(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def log_in(url, name):
-    address = parse_url(url)
+def log_in(url, name, ca_file=None):
+    address = parse_url(url, ca_file)
     sock = socket.create_connection((address.host, address.port))
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if address.tls:
+        sock = address.tls.wrap_socket(sock, server_hostname=address.host)
     sock.sendall(connect(address.username, address.password, client_id=name, keep_alive_s=0))
     assert sock.recv(4) == packets.connack(packets.Answer.ACCEPTED)
     return sock
@@ -63,10 +65,10 @@ class LiveWard:
     send an urgent low.
     """
 
-    def __init__(self, urls, duration_s):
+    def __init__(self, urls, duration_s, ca_file=None):
         self._patients = list(urls)
         self._people = [self._person(seed, duration_s) for seed in range(PEOPLE)]
-        self._sockets = [log_in(url, patient) for patient, url in urls.items()]
+        self._sockets = [log_in(url, patient, ca_file) for patient, url in urls.items()]
         self._selector = selectors.DefaultSelector()
         for sock in self._sockets:
             self._selector.register(sock, selectors.EVENT_READ)

@@ -11,6 +11,7 @@ import pytest
 
 from tests.daemon.running import until
 from tests.daemon.test_intake import heard, now_ns, send
+from tests.daemon.web import api as web_api
 from vitalward.signals.times import MINUTE, SECOND
 from vitalward.store import log
 from vitalward.store.database import FILE_NAME
@@ -152,3 +153,16 @@ def test_a_second_daemon_on_one_data_directory_refuses(daemon, vitalward):
 def test_listening_beyond_loopback_without_tls_is_refused(vitalward, tmp_path, option):
     done = vitalward("run", "--data-dir", tmp_path, option, "0.0.0.0:0", status=2)
     assert "unencrypted" in done.stderr
+
+
+def test_a_discharged_patient_makes_room_under_max_patients(start, vitalward):
+    def admits(patient):
+        before = daemon.metric("messages_refused_total", reason="capacity")
+        daemon.device(patient).send([web_api.glucose(patient, [100])]).flush()
+        return daemon.metric("messages_refused_total", reason="capacity") == before
+
+    with start(settings="max_patients: 1") as daemon:
+        assert [admits("first"), admits("second")] == [True, False]
+        vitalward("patient", "discharge", "first", "--data-dir", daemon.data_dir)
+        until(lambda: admits("second"))
+        assert not admits("third")

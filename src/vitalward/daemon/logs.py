@@ -29,3 +29,5 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     logging.getLogger("vitalward").setLevel(level)
     # aiohttp quotes the requests that it cannot parse, and their paths may name a patient.
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
+    # psycopg warns of errors that it also raises.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)

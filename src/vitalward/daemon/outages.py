@@ -19,7 +19,7 @@ from vitalward.store.database import Away, address_in, cause, server_at
 
 log = logging.getLogger(__name__)
 
-RETRY_S = 1.0
+RETRY_S = 0.5
 
 
 async def keep_running(
@@ -30,10 +30,12 @@ async def keep_running(
 ) -> Daemon:
     """Until it is told to stop. Returns the last daemon."""
     stopped: Sequence[Alert] = ()
+    failures = 0
     while True:
         daemon = Daemon(settings, policy, reread, stopped)
         try:
             async with daemon:
+                failures = 0
                 started(daemon)
                 await daemon.serve()
         except (Away, DBAPIError) as error:
@@ -41,7 +43,9 @@ async def keep_running(
                 raise
             why = str(error) if isinstance(error, Away) else cause(error)
             log.warning("waiting for the database: %s", why)
-            stopped = await _wait(daemon, url, stopped)
+            # One failure of a server that is up may only be our own slow start.
+            if (failures := failures + 1) > 1 or isinstance(error, Away):
+                stopped = await _wait(daemon, url, stopped)
             continue
         assert daemon.ward
         if not daemon.ward.is_fenced:

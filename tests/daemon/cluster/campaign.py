@@ -31,6 +31,23 @@ SIGNALS = "ecg", "ppg", "glucose"
 _ENDING_NS = 20 * SECOND
 
 
+def publish(nats, user, topic, payload):
+    """Returns once a node has acknowledged it."""
+
+    async def send():
+        for node in itertools.cycle(range(3)):
+            link = Link(parse_url(nats.url(user, node), nats.ca_file), "")
+            try:
+                async with link:
+                    return await link.publish(topic, payload, qos=1)
+            except aiomqtt.MqttError:
+                await asyncio.sleep(0.2)
+            finally:
+                link.abandon()
+
+    asyncio.run(asyncio.wait_for(send(), PATIENCE_S))
+
+
 class Devices:
     """Each patient's device sends a frame at a time, and tries the next node until one takes it.
 
@@ -152,14 +169,18 @@ class Campaign:
         }
 
     def run(self, count, kinds=None):
-        """Yields each fault's name and time. Every kind comes once in each round."""
+        """Yields each fault's name and time. Every kind comes once in each round.
+
+        The next may strike while the workers are still evening out their shares.
+        """
         names = list(kinds or self.faults)
         rounds = (self._random.sample(names, len(names)) for _ in itertools.count())
         self.monitored()
         for name in itertools.islice(itertools.chain.from_iterable(rounds), count):
             time.sleep(self._random.random())
             yield name, self.faults[name]()
-            self._cluster.settle()
+            self._cluster.rejoin()
+        self._cluster.settle()
 
     def monitored(self, since=None):
         """The seconds until each patient has a stored frame from after a moment, by default now."""

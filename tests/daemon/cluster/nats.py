@@ -22,13 +22,10 @@ class Nats:
     def __init__(self, program, folder, free_port, patients=()):
         self._program, self.folder = program, Path(folder)
         self.folder.mkdir()
-        ports = set()
-        while len(ports) < 12:
-            ports.add(free_port())
         self.ports, self._routes, self._local, self._http = (
-            [ports.pop() for _ in "abc"] for _ in "abcd"
+            [free_port() for _ in range(3)] for _ in range(4)
         )
-        self.processes = [None] * 3
+        self.processes, self.logs = [None] * 3, [self.folder / f"log-{node}" for node in range(3)]
 
         # Debian's release does not know this setting.
         settings, removed = re.subn(
@@ -48,9 +45,13 @@ class Nats:
         issued.private_key_pem.write_to_path(self.folder / "node.key")
 
     def __enter__(self):
-        for node in range(3):
-            self.start(node)
-        until(self.is_healthy, 120)
+        try:
+            for node in range(3):
+                self.start(node)
+            until(self.is_healthy, 120)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *exception):
@@ -71,7 +72,7 @@ class Nats:
                 for number, port in enumerate(self._routes, 1)
             },
         }
-        with (log := self.folder / f"log-{node}").open("a") as stream:
+        with (log := self.logs[node]).open("a") as stream:
             self.processes[node] = process = subprocess.Popen(
                 [self._program, "-c", "nats.conf"],
                 cwd=self.folder,

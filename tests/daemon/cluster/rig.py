@@ -12,6 +12,7 @@ from pathlib import Path
 from sqlalchemy.exc import DBAPIError
 
 from tests.daemon.cluster.nats import Nats
+from tests.daemon.cluster.ports import steady_ports
 from tests.daemon.running import RunningDaemon, until
 from tests.store.postgres import Postgres
 from vitalward.store import locks
@@ -24,16 +25,17 @@ _STEPPED = (str(Path(__file__).with_name("stepped.py")),)
 class Cluster:
     """Use it in a `with`, which runs `cluster init`. `settings` are added to every worker's."""
 
-    def __init__(self, folder, free_port, nats_program, patients, settings=""):
-        self.folder, self._free_port, self._settings = Path(folder), free_port, settings
-        self.postgres = Postgres(free_port())
-        self.nats = Nats(nats_program, self.folder / "nats", free_port, patients)
+    def __init__(self, folder, nats_program, patients, settings=""):
+        self.folder, self._settings = Path(folder), settings
+        self._nats_program, self._patients = nats_program, patients
         self.workers = []
 
     def __enter__(self):
         with ExitStack() as stack:
-            stack.enter_context(self.postgres)
-            stack.enter_context(self.nats)
+            self._free_port = ports = stack.enter_context(steady_ports())
+            self.postgres = stack.enter_context(Postgres(ports()))
+            nats = Nats(self._nats_program, self.folder / "nats", ports, self._patients)
+            self.nats = stack.enter_context(nats)
             stack.callback(self._end_workers)
             self.url = self.postgres.new_database()
             self.first = self.make_worker(0)
@@ -52,13 +54,13 @@ class Cluster:
 
     def make_worker(self, number):
         """It is not started. Each begins with another NATS node."""
+        broker = self.nats.url("worker", number % 3)
         others = ", ".join(f"127.0.0.1:{self.nats.ports[(number + n) % 3]}" for n in (1, 2))
         settings = (
-            f"broker: {self.nats.url('worker', number % 3)}\nbroker_ca_file: {self.nats.ca_file}\n"
+            f"broker: {broker}\nbroker_ca_file: {self.nats.ca_file}\n"
             f"cluster:\n  other_nodes: [{others}]\n{self._settings}"
         )
         options = {"settings": settings, "program": _STEPPED, "database": self.url}
-        broker = self.nats.url("worker", number % 3)
         return RunningDaemon(self.folder / f"w{number}", self._free_port, broker=broker, **options)
 
     def add_workers(self, count=1):
@@ -83,13 +85,22 @@ class Cluster:
         name = until(lambda: self.read(locks.roll).owners.get(partition), PATIENCE_S)
         return next(worker for worker in self.workers if worker.url == name)
 
+    def rejoin(self):
+        """Wait until every worker can take partitions."""
+
+        def have_joined():
+            time.sleep(0.25)
+            for worker in self.workers:
+                assert worker.process.poll() is None, worker.log
+            return len(self.read(locks.roll).working) == len(self.workers)
+
+        until(have_joined, PATIENCE_S)
+
     def settle(self):
         """Wait until every worker is monitoring a fair share."""
 
         def is_settled():
-            time.sleep(0.25)
-            for worker in self.workers:
-                assert worker.process.poll() is None, worker.log
+            self.rejoin()
             shares = Counter(self.read(locks.roll).owners.values())
             return shares.total() == PARTITIONS and all(
                 shares[worker.url] >= PARTITIONS // len(self.workers)

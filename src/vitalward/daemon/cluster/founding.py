@@ -50,14 +50,14 @@ async def found(settings: Settings) -> int:
         with database.read() as connection:
             if locks.roll(connection).running:
                 raise InputError(f"{database}: is in use; stop its daemon or its workers first")
-        await _persist(addresses, partial(_probe, count=count))
+        await persist(addresses, partial(_probe, count=count))
         with database.write() as connection:
             keys.adopt_key_file(connection, settings.data_dir, settings.key_file)
             secret = _split(connection, count)
     for first in range(0, count, _AT_ONCE):
         some = range(count)[first : first + _AT_ONCE]
         making = (partial(_make_session, secret=secret, partition=one) for one in some)
-        await asyncio.gather(*(_persist(addresses, work) for work in making))
+        await asyncio.gather(*(persist(addresses, work) for work in making))
     return count
 
 
@@ -79,9 +79,7 @@ def _split(connection: Connection, count: int) -> str:
     return secret
 
 
-async def _persist(
-    addresses: Sequence[Address], work: Callable[[Address], Awaitable[None]]
-) -> None:
+async def persist(addresses: Sequence[Address], work: Callable[[Address], Awaitable[None]]) -> None:
     deadline_s = time.monotonic() + PATIENCE_S
     for address in itertools.cycle(addresses):
         try:
@@ -97,7 +95,7 @@ async def _persist(
 
 
 @asynccontextmanager
-async def _connected(link: Link) -> AsyncIterator[Link]:
+async def connected(link: Link) -> AsyncIterator[Link]:
     try:
         async with link:
             yield link
@@ -107,7 +105,7 @@ async def _connected(link: Link) -> AsyncIterator[Link]:
 
 async def _make_session(address: Address, secret: str, partition: int) -> None:
     """It acknowledges nothing, so whatever waits in the session stays there."""
-    async with _connected(Link(address, session_id(secret, partition), lambda _: None)) as link:
+    async with connected(Link(address, session_id(secret, partition), lambda _: None)) as link:
         await subscribe(link, topics_of(partition))
 
 
@@ -124,7 +122,7 @@ async def _probe(address: Address, count: int) -> None:
             all_heard.set()
 
     link = Link(address, f"vitalward-{secrets.token_hex(8)}", hear, lasting=False)
-    async with _connected(link):
+    async with connected(link):
         if (await link.subscribe(f"{PARTITION_TOPICS}+/+/_probe/+"))[0] != 0:
             raise PermissionError("the subscription was refused")
         for name in names:

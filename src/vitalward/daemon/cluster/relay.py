@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import aiohttp
 import msgspec
-from aiohttp import WSMsgType, hdrs, web
+from aiohttp import WSCloseCode, WSMsgType, hdrs, web
 from msgspec import Raw
 
 from vitalward.daemon.cluster.worker import Worker
@@ -148,8 +148,11 @@ class Relay:
                     async for message in socket:
                         if message.type is WSMsgType.TEXT:
                             await self._hear(name, source, message.data)
-                    if socket.close_code == LOGIN_ENDED:
-                        await self._socket.close(code=LOGIN_ENDED)
+                    if socket.close_code == LOGIN_ENDED or name == self._worker.name:
+                        is_out = socket.close_code == LOGIN_ENDED
+                        await self._socket.close(
+                            code=LOGIN_ENDED if is_out else WSCloseCode.GOING_AWAY
+                        )
             source.socket, source.is_whole, source.problem = None, False, None
             await asyncio.sleep(_RETRY_S)
 
@@ -166,6 +169,6 @@ class Relay:
             for field, values in _decode_changes(message.changes).items():
                 self._gathered[field] |= values
         else:
-            self._is_patched |= message.full
+            self._is_patched |= message.full and name in self._worker.owners.values()
             if len(message.changes) > len("{}"):
                 await self._send(message.changes)
