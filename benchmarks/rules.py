@@ -155,9 +155,8 @@ def annotated_rhythms(rule_set, folder, leads):
                 by_s = end_s if rule == IRREGULAR else start_s + 10
                 counts[part, rule, "spans"] += 1
                 counts[part, rule, "found"] += any(a <= by_s and b >= start_s for a, b in open_s)
-    print(
-        f"\n{f'leads: {leads}':40}{'spans found':>12}{'other hours':>12}{'alerts':>8}{'high':>6}{'an hour':>9}"
-    )
+    columns = f"{'spans found':>12}{'other hours':>12}{'alerts':>8}{'high':>6}{'an hour':>9}"
+    print(f"\n{f'leads: {leads}':40}{columns}")
     for (part, rule), other in sorted(hours.items()):
         found, spans, false, high = (
             counts[part, rule, what] for what in ("found", "spans", "false", "high")

@@ -1,5 +1,11 @@
-import pytest
+import re
+from pathlib import Path
 
+import pytest
+from typer.testing import CliRunner
+
+from vitalward.cli.commands.rules import app
+from vitalward.errors import InputError
 from vitalward.monitors.shapes import BeatsEntry, ShapeEntry, ShapeError, read_shape
 from vitalward.signals.catalogue import BUILT_IN
 
@@ -90,3 +96,16 @@ def test_a_faulty_field_is_refused_by_name(fields, key, message):
 def test_longest_bounds_a_repetition():
     entry = ShapeEntry(**PLAIN | {"match": "lin(slope > 1)+ lin()", "longest": "1s"})
     assert read_shape(entry, BUILT_IN).automaton.longest == 100
+
+
+def test_the_manuals_example_works_and_rules_check_refuses_it_unbounded(tmp_path):
+    manual = (Path(__file__).parents[3] / "docs" / "shapes.md").read_text()
+    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", manual, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    assert CliRunner().invoke(app, ["test", str(tmp_path / "rebound_test.yaml")]).exit_code == 0
+
+    rules = tmp_path / "rebound.yaml"
+    rules.write_text(rules.read_text().replace("duration in [20min, 60min]", "duration > 20min"))
+    refused = CliRunner().invoke(app, ["check", str(rules)]).exception
+    assert isinstance(refused, InputError)
+    assert re.search(r"rebound.yaml:\d+: .*line 2, column 1: .* unbounded", str(refused))

@@ -128,7 +128,8 @@ class Automaton:
         reserved = {*PER_TIME, *fits.OF_ANY, *fits.AT_BEATS}.union(*fits.OF_FAMILY.values())
         for token in bound:
             if token in reserved:
-                raise fault(token, f"{token} cannot be set; write == to compare, or another name")
+                mend = "write == to compare, or choose another name"
+                raise fault(token, f"{token} is a measure or a unit, and cannot be set; {mend}")
         self._names = list(dict.fromkeys(map(str, bound)))
         for state in states:
             known = [*state.measures, *self._names]

@@ -90,7 +90,7 @@ class ShapeMatcher:
             )
         else:
             verdicts, *traced = judge_points(rows["own"], slots, cells, program, shape.tolerance)
-            self._traced = slots, cells, *traced
+            self._traced: Any = slots, cells, *traced
             self._found = report(
                 rows["own"], slots, cells, verdicts, times_ns, shape.step_ns, self._period
             )

@@ -133,7 +133,7 @@ def _advance(program: Program, s: int, point: int, steps: int, ends: Any) -> Non
 
 
 @kernel(_nrt=False)
-def search(program: Program, values: Any, origin: int, tolerance: float, ends: Any) -> None:
+def search(program: Program, values: Any, origin: Any, tolerance: float, ends: Any) -> None:
     """Set `ends` at each point at which a match ends. `start` and `end` count from `origin`."""
     memory, sums, step_ns = program.memory, program.sums, program.step_ns
     for point in range(len(values)):
