@@ -10,6 +10,8 @@ from tests.models.waves import NORMAL, VENTRICULAR, P, T, beat_times, draw, segm
 from vitalward.models.beats import BeatDetector
 from vitalward.monitors.rule_files import load_rules
 from vitalward.monitors.shapes import BeatsEntry, ShapeEntry, ShapeMatcher, read_shape
+from vitalward.monitors.shapes.anchored import judge_beats
+from vitalward.monitors.shapes.streams import judge_points
 from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.times import SECOND
 
@@ -109,3 +111,14 @@ def test_recorded_blocks_are_found_and_other_beats_are_not(data, wide_qrs, recor
     header = data / "mitdb" / f"{record}.hea"
     counts = blocked_beats(header, wide_beats(wide_qrs, header)[1])
     assert counts[True, False] + counts[False, True] < 0.1 * counts.total()
+
+
+def test_a_new_shape_compiles_nothing(wide_qrs):
+    """A reload runs on the daemon's loop, where compiling would hold up every patient."""
+    short, long = (ShapeEntry("ecg", "10ms", "0.1", f"lin(duration <= {n}00ms)") for n in (1, 7))
+    compiled = []
+    for shape in wide_qrs, *(read_shape(entry, BUILT_IN) for entry in (short, DEEP, long)):
+        batch = segments((0, 0, 250, False, bigeminy(2)))
+        ShapeMatcher(shape).update(batch, BeatDetector().update(batch).beats)
+        compiled.append(len(judge_beats.signatures) + len(judge_points.signatures))
+    assert compiled[1] == compiled[-1]

@@ -42,17 +42,20 @@ class Window(NamedTuple):
     share: float
 
 
-def anchored_fields(window: Window, step_ns: int) -> list[tuple[Any, ...]]:
-    kind = [
-        ("recent", "i8"),  # a bit for each of the last eight beats, set if it was of this kind
-        ("votes", "i8"),  # how many are set
-        ("blended", "i8"),
-        ("due", "i8"),  # beats until the mean is searched again
-        ("verdict", "f8"),
-        ("mean", "f4", (window.before + window.after + 1,)),
-    ]
-    ring = 2 ** (LATEST_NS // step_ns + window.before + 2).bit_length()
-    return [("cell", "i8"), ("reported_ns", "i8"), ("kinds", kind, (2,)), ("ring", "f4", (ring,))]
+_KIND = [
+    ("recent", "i8"),  # a bit for each of the last eight beats, set if it was of this kind
+    ("votes", "i8"),  # how many are set
+    ("blended", "i8"),
+    ("due", "i8"),  # beats until the mean is searched again
+    ("verdict", "f8"),
+]
+ANCHORED = np.dtype([("cell", "i8"), ("reported_ns", "i8"), ("kinds", _KIND, (2,))])
+
+
+def points_kept(window: Window, step_ns: int) -> int:
+    """A patient's points are the mean of each kind, then a ring of the latest cells."""
+    ring = 1 << (LATEST_NS // step_ns + window.before + 2).bit_length()
+    return 2 * (window.before + window.after + 1) + ring
 
 
 @kernel(fastmath=True, _nrt=False)
@@ -66,16 +69,16 @@ def _likeness(mean: Any, wave: Any, first: int) -> float:
 
 
 @kernel(_nrt=False)
-def _sort(kinds: Any, wave: Any, margin: int, average: int) -> int:
+def _sort(kinds: Any, means: Any, wave: Any, margin: int, average: int) -> int:
     """Blend a beat into its kind, or let it replace the rarer kind. Which it is now of."""
-    commoner = int(kinds[1].votes > kinds[0].votes)
+    commoner, width = int(kinds[1].votes > kinds[0].votes), len(means) // 2
     best, own, first = ALIKE, -1, margin
     for which in (commoner, 1 - commoner):
         for turn in range(2 * margin + 1 if kinds[which].blended else 0):
             if best > ALIGNED:
                 break
             at = margin + (turn + 1) // 2 * (1 if turn % 2 else -1)
-            likeness = _likeness(kinds[which].mean, wave, at)
+            likeness = _likeness(means[which * width : (which + 1) * width], wave, at)
             if likeness > best:
                 best, own, first = likeness, which, at
     if own < 0:
@@ -87,7 +90,7 @@ def _sort(kinds: Any, wave: Any, margin: int, average: int) -> int:
         kind.recent = (kind.recent << 1 | (which == own)) & 0xFF
     kind = kinds[own]
     kind.blended = min(kind.blended + 1, average)
-    mean, share = kind.mean, np.float32(1 / kind.blended)
+    mean, share = means[own * width : (own + 1) * width], np.float32(1 / kind.blended)
     for k in range(len(mean)):
         mean[k] = (1 - share) * mean[k] + share * wave[np.uint64(first + k)]
     return own
@@ -107,9 +110,9 @@ def _judge(program: Program, window: Window, points: Any, ends: Any) -> float:
 
 
 @kernel(_nrt=False)
-def _cut(row: Any, first: float, oldest: int, newest: int, wave: Any) -> bool:
+def _cut(ring: Any, first: float, oldest: int, newest: int, wave: Any) -> bool:
     """Fill `wave` from a fractional cell on, if all is known and lies from `oldest` to `newest`."""
-    ring, cell = row.ring, int(np.floor(first))
+    cell = int(np.floor(first))
     part, total = np.float32(first - cell), np.float32(0)
     for k in range(len(wave)):
         here = ring[np.uint64((oldest + cell + k) & (len(ring) - 1))]
@@ -120,9 +123,9 @@ def _cut(row: Any, first: float, oldest: int, newest: int, wave: Any) -> bool:
 
 
 @kernel(_nrt=False)
-def _keep(row: Any, values: Any, at: int, stop: int, cell: int) -> None:
+def _keep(row: Any, ring: Any, values: Any, at: int, stop: int, cell: int) -> None:
     """Put `values[at:stop]`, which begin at `cell`, in the ring."""
-    ring, mask = row.ring, len(row.ring) - 1
+    mask = len(ring) - 1
     for missed in range(max(row.cell + 1, cell - len(ring)), cell):
         ring[np.uint64(missed & mask)] = np.nan
     for k in range(stop - at):
@@ -132,12 +135,13 @@ def _keep(row: Any, values: Any, at: int, stop: int, cell: int) -> None:
 
 @kernel
 def judge_beats(
-    rows: Any, segments: Segments, cells: Cells, beats: BeatTimes, program: Program, window: Window
+    state: Any, segments: Segments, cells: Cells, beats: BeatTimes, program: Program, window: Window
 ) -> Any:
     """A verdict for each beat that is judged, at the time it was known.
 
     Then each of these beats' own time and, if it matched, its points.
     """
+    rows, stored, kept = state
     step_ns, room, slots = program.step_ns, len(beats.slots), segments.slots
     found = Series(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room))
     beats_ns = np.empty(room, np.int64)
@@ -148,6 +152,7 @@ def judge_beats(
     points, b, done = wave[:width], 0, 0
     for i in range(len(slots)):
         row, at, end = rows[slots[i]], cells.offsets[i], cells.offsets[i + 1]
+        means, ring = stored[slots[i], : 2 * width], stored[slots[i], 2 * width : kept]
         cell, count = cells.firsts[i] - at, segments.offsets[i + 1] - segments.offsets[i]
         end_ns = segments.starts_ns[i] + int(count * segments.steps_ns[i])
         is_last = i + 1 == len(slots) or slots[i + 1] != slots[i]
@@ -155,22 +160,23 @@ def judge_beats(
             time_ns, known_ns, b = beats.times_ns[b], beats.known_ns[b], b + 1
             stop = min(end, known_ns // step_ns + 1 - cell)
             if at < stop:
-                _keep(row, cells.values, at, stop, cell + at)
+                _keep(row, ring, cells.values, at, stop, cell + at)
                 at = stop
             # A cell's mean lags its time by half a cell, and holding a sample by half a step.
-            oldest = known_ns // step_ns - len(row.ring) + 1
+            oldest = known_ns // step_ns - len(ring) + 1
             middle = (time_ns - oldest * step_ns + segments.steps_ns[i] / 2) / step_ns + 0.5
             newest = min(row.cell, known_ns // step_ns)
             verdict = np.nan
-            if _cut(row, middle - window.before - margin, oldest, newest, wave):
+            if _cut(ring, middle - window.before - margin, oldest, newest, wave):
                 if window.average == 1:
                     verdict = _judge(program, window, points, ends)
                 else:
-                    kind = row.kinds[_sort(row.kinds, wave, margin, window.average)]
+                    own = _sort(row.kinds, means, wave, margin, window.average)
+                    kind = row.kinds[own]
                     if kind.votes < PREVAILING:
                         continue
                     for k in range(width):
-                        points[k] = kind.mean[k]
+                        points[k] = means[own * width + k]
                     if kind.due == 0:
                         kind.verdict, kind.due = _judge(program, window, points, ends), kind.blended
                     verdict, kind.due = kind.verdict, kind.due - 1
@@ -184,6 +190,6 @@ def judge_beats(
                 matched[done, k] = points[k]
             done += 1
         if at < end:
-            _keep(row, cells.values, at, end, cell + at)
+            _keep(row, ring, cells.values, at, end, cell + at)
     found = Series(found.slots[:done], found.times_ns[:done], found.values[:done])
     return found, beats_ns[:done], matched[:done]

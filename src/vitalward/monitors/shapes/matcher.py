@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from vitalward.monitors.shapes.anchored import BeatTimes, Window, anchored_fields, judge_beats
+from vitalward.monitors.shapes.anchored import ANCHORED, BeatTimes, Window, judge_beats, points_kept
 from vitalward.monitors.shapes.entries import Shape
 from vitalward.monitors.shapes.streams import (
     LAST_READING,
+    STREAM,
     interpolate,
     judge_points,
     report,
-    stream_fields,
 )
 from vitalward.signals.batches import Segments, Series
 from vitalward.signals.catalogue import TICK_NS
@@ -48,12 +48,12 @@ class ShapeMatcher:
         self._window = Window(shape.before, shape.after, shape.average, *tolerances)
         is_waveform = shape.source.form == "waveform"
         self._period = max(TICK_NS // shape.step_ns, 1) if is_waveform else 0
-        own = stream_fields(shape.automaton.longest + self._period)
+        own, self._kept = STREAM, shape.automaton.longest + self._period
         if shape.at_beats:
-            own = anchored_fields(self._window, shape.step_ns)
-        layout = np.dtype(
-            [("grid", GRID_STATE if is_waveform else LAST_READING), ("own", own)], align=True
-        )
+            own, self._kept = ANCHORED, points_kept(self._window, shape.step_ns)
+        grid = GRID_STATE if is_waveform else LAST_READING
+        points = "points", "f4", (self._kept + self._kept % 2,)  # so that the rest is aligned
+        layout = np.dtype([points, ("grid", grid), ("own", own)])
         blank: Any = np.zeros((), layout)
         blank["own"]["cell"] = NEVER
         if shape.at_beats:
@@ -77,6 +77,9 @@ class ShapeMatcher:
             self.grow(int(samples.slots[-1]) + 1)
         shape, slots, program = self.shape, samples.slots, self._program
         rows: Any = self._state.rows
+        # The points are read as the start of a row of floats. As a field, their count would be part
+        # of each kernel's type, and a reload with a new shape would stop to compile.
+        state = rows["own"], rows.view(np.float32).reshape(len(rows), -1), self._kept
         if isinstance(samples, Series):
             cells = interpolate(rows["grid"], samples, shape.step_ns, shape.source.hold_ns)
             times_ns = samples.times_ns
@@ -86,10 +89,10 @@ class ShapeMatcher:
             assert beats is not None and isinstance(samples, Segments)
             timed = BeatTimes(beats.slots, beats.times_ns, beats.known_ns)
             self._found, self.beats_ns, self._matched = judge_beats(
-                rows["own"], samples, cells, timed, program, self._window
+                state, samples, cells, timed, program, self._window
             )
         else:
-            verdicts, *traced = judge_points(rows["own"], slots, cells, program, shape.tolerance)
+            verdicts, *traced = judge_points(state, slots, cells, program, shape.tolerance)
             self._traced: Any = slots, cells, *traced
             self._found = report(
                 rows["own"], slots, cells, verdicts, times_ns, shape.step_ns, self._period

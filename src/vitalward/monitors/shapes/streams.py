@@ -11,11 +11,8 @@ from vitalward.signals.cells import LARGEST_SAMPLE, Cells
 from vitalward.signals.times import NEVER
 
 LAST_READING = np.dtype([("time_ns", "i8"), ("value", "f8")])
-
-
-def stream_fields(kept: int) -> list[tuple[Any, ...]]:
-    """`verdict` is that of the points since the last report."""
-    return [("cell", "i8"), ("verdict", "f8"), ("points", "f4", (kept,))]
+# `verdict` is that of the points since the last report.
+STREAM = np.dtype([("cell", "i8"), ("verdict", "f8")])
 
 
 @kernel
@@ -42,12 +39,12 @@ def interpolate(rows: Any, series: Series, step_ns: int, hold_ns: int) -> Cells:
 
 
 @kernel
-def judge_points(rows: Any, slots: Any, cells: Cells, program: Program, tolerance: float) -> Any:
+def judge_points(state: Any, slots: Any, cells: Cells, program: Program, tolerance: float) -> Any:
     """For each point, 1 if a match ends there. If none does, NaN if a missing one may hide it.
 
     Then the points with those kept before them, and where each entry of `cells` begins in these.
     """
-    longest, kept, runs = program.longest, len(rows[0].points), 0
+    (rows, stored, kept), longest, runs = state, program.longest, 0
     begins_run = np.ones(len(slots) + 1, np.bool_)
     for i in range(len(slots)):
         if i and slots[i] == slots[i - 1]:
@@ -68,11 +65,11 @@ def judge_points(rows: Any, slots: Any, cells: Cells, program: Program, toleranc
             continue
         points = trace[places[opener] - kept : places[opener] + count]
         for k in range(kept):
-            points[k] = row.points[k + skipped] if 0 <= skipped < kept - k else np.nan
+            points[k] = stored[slots[i], k + skipped] if 0 <= skipped < kept - k else np.nan
         for k in range(count):
             points[kept + k] = cells.values[first + k]
         for k in range(kept):
-            row.points[k] = points[count + k]
+            stored[slots[i], k] = points[count + k]
         row.cell, points, known = cells.firsts[opener] + count - 1, points[kept - longest :], 0
         search(program, points, np.int64(0), tolerance, ends)
         for k in range(longest + count):
