@@ -67,11 +67,14 @@ def leaves(sources: Sources) -> list[Leaf]:
 
 def _on_a_stranger(leaf: Leaf) -> Result:
     """A fault on any plausible patient is a fault. Its absence says little about this one."""
-    if (result := leaf.run()).status != "supported":
-        return result
-    mend = "Fit a model of each person with `assure fit`, and give it with --person."
-    details = [f"On a virtual patient: {result.summary}.", mend]
-    return replace(result, status="undeveloped", summary="no personal model", details=details)
+    result = leaf.run()
+    details = [
+        f"On a virtual patient: {result.summary}.",
+        "Fit a model of each person with `assure fit`, and give it with --person.",
+    ]
+    if result.status != "supported":
+        return replace(result, details=[*details, *result.details])
+    return Result("undeveloped", "no personal model", details)
 
 
 def _search(

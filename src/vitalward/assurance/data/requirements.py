@@ -19,7 +19,7 @@ Judged = tuple[Status, str]
 DESIDERATA = {"R": "relevance", "C": "completeness", "A": "accuracy", "B": "balance"}
 
 _LONGEST_INTERVAL_MIN = 5.5
-_MEAL_SIZES_G = {"under 30 g": (0, 30), "30 to 60 g": (30, 60), "60 g or more": (60, np.inf)}
+_MEAL_SIZES_G = {"under 30 g": (0, 30), "of 30 to 60 g": (30, 60), "larger": (60, np.inf)}
 _FEWEST_EXAMPLES = 10
 _LEAST_WEAR_PERCENT = 70  # the consensus on CGM metrics asks for this much
 _MOST_FAULTY_PERCENT = 1

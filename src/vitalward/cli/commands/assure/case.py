@@ -60,7 +60,7 @@ def case(
     budget: Annotated[
         int, typer.Option(metavar="N", min=1, help="Simulations for each requirement and patient.")
     ] = 300,
-    time_limit: TimeLimit = "5s",
+    time_limit: TimeLimit = "15s",
     seed: shared.Seed = 1,
     output: TableOrJson = "table",
 ) -> None:
