@@ -48,10 +48,16 @@ async def _expire_patient(daemon: "Daemon", patient: str) -> int:
     present_ns = await storage.read(partial(expiry.present_ns, now_ns=time.time_ns()))
     for _, signal in await storage.read(partial(samples.extents, patients=[patient])):
         for kind, kept_ns in settings.retention.kept_ns.items():
-            own = {"stream": Stream(patient, signal, kind), "until_ns": present_ns - kept_ns}
-            from_ns = NEVER
-            while step := await storage.read(partial(expiry.next_step, from_ns=from_ns, **own)):
-                expire = partial(expiry.expire, step=step, delivering=delivering, **own)
+            stream, from_ns, until_ns = Stream(patient, signal, kind), NEVER, present_ns - kept_ns
+            find = partial(expiry.next_step, stream=stream, until_ns=until_ns)
+            while step := await storage.read(partial(find, from_ns=from_ns)):
+                expire = partial(
+                    expiry.expire,
+                    stream=stream,
+                    step=step,
+                    until_ns=until_ns,
+                    delivering=delivering,
+                )
                 count += await storage.write(expire)
                 await asyncio.sleep(REST * (time.monotonic() - began_s))
                 from_ns, began_s = step[1], time.monotonic()
