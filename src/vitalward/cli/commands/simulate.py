@@ -30,7 +30,8 @@ def simulate(
         list[str] | None,
         typer.Option(
             metavar="URL",
-            help="Publish in real time to mqtt[s]://USER:PASSWORD@HOST:PORT. A device's login is "
+            help="Publish in real time to mqtt[s]://USER@HOST:PORT, with the password in "
+            "VITALWARD_MQTT_PASSWORD or after USER:. A device's login is "
             "for one patient, so repeat this with --patient for each. End it with ?key=FILE to "
             "seal the frames, and &pair=METHOD_OR_CODE to get that key first.",
         ),
