@@ -10,6 +10,7 @@ from vitalward.monitors.alignment import Rows
 from vitalward.monitors.foresight import STEP_NS, STEPS, Foresight, Outlook
 from vitalward.monitors.rule_tests import run_tests
 from vitalward.monitors.stl import parse
+from vitalward.reports.explanation import explain
 from vitalward.signals.catalogue import BUILT_IN, GLUCOSE_HOLD_NS
 from vitalward.signals.times import HOUR, MINUTE
 
@@ -107,6 +108,25 @@ def test_a_patient_has_their_own_limit_on_the_forecast(tmp_path):
     assert not watch.update({"glucose": glucose}, 0, outlook_of(glucose, future_of(DIP)))
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_foresee_adds_a_bound_to_the_evidence_and_never_changes_the_alert(
+    tmp_path, monkeypatch, fails
+):
+    glucose = series(DIP, 300)
+    given = {"glucose": glucose}, 0, outlook_of(glucose, future_of(DIP), 5)
+    [plain] = watching(rules(tmp_path, SOON.replace("ahead: 30min", ""))).update(*given)
+    watch = watching(rules(tmp_path, SOON + "        foresee: glucose >= low - 5"))
+    if fails:
+        monkeypatch.setattr(Foresight, "update", lambda *_: 1 / 0)
+    [alert] = watch.update(*given)
+    assert (times(alert), alert.evidence["parts"]) == (times(plain), plain.evidence["parts"])
+    assert (bool(watch.failures), "prediction" in alert.evidence) == (fails, not fails)
+    if not fails:
+        prediction = alert.evidence["prediction"]
+        assert prediction["bound"] < prediction["robustness"] == -5
+        assert explain(alert.evidence)["foreseen"]["words"] == "glucose is at least 70 mg/dL - 5"
+
+
 def test_batches_and_checkpoints_change_no_prediction(tmp_path):
     values, rng = wandering(600, 2)
     glucose, rule_set = series(values - 15, 300), rules(tmp_path, SOON)
@@ -131,7 +151,12 @@ def test_batches_and_checkpoints_change_no_prediction(tmp_path):
         ("require: glucose > 70, ahead: 2h", "up to 60min"),
         ("require: glucose > 70, ahead: 30", "such as 30min"),
         ("require: glucose > 70 or spo2 > 90, ahead: 30min", "`require` reads spo2"),
+        ("require: glucose > 70, clear: spo2 > 90, ahead: 30min", "`clear` reads spo2"),
         ("require: iob < 5, ahead: 30min", "reads nothing that is forecast"),
+        ("require: iob < 5, foresee: glucose > 70", "foresee: it does not say how far"),
+        ("require: iob < 5, foresee: spo2 > 90, ahead: 30min", "`foresee` reads spo2"),
+        ("require: glucose > 70, foresee: iob < 5, ahead: 30min", "`foresee` reads nothing"),
+        ("require: glucose > 70, foresee: glucose > 70, ahead: 30min", "it repeats `require`"),
         ("require: glucose > 70, confidence: 90 %", "add `ahead`"),
         ("require: glucose > 70, ahead: 30min, confidence: 90", "write 50 % to 99 %"),
     ],

@@ -10,7 +10,7 @@ from tests.daemon.test_history import START_NS, commit, judge_history
 from tests.monitors.driving import write
 from vitalward.daemon.journal import Journal
 from vitalward.errors import InputError
-from vitalward.models.forecast import SHIPPED, GlucoseForecasts
+from vitalward.models.forecast import SHIPPED, GlucoseForecasts, load_model
 from vitalward.monitors.shapes import ShapeMatcher
 from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Findings, replay
@@ -77,6 +77,16 @@ def test_each_low_is_foreseen_with_the_forecast_as_evidence(whole, rule):
         )
         assert warning.kind == "predictive"
         assert len(warning.evidence["forecast"]["lower"]) == 12
+        prediction = warning.evidence["prediction"]
+        assert prediction["formula"] == "glucose >= low"
+        assert prediction["bound"] < prediction["robustness"]
+
+
+def test_an_expected_low_ranks_below_every_measured_low(policy):
+    rules = policy.rule_set.rules
+    measured_lows = rules["GlucoseLow"], rules["GlucoseLowLevel2"], rules["GlucoseUrgentLow"]
+    assert rules["GlucoseLowExpected"].priority == "low"
+    assert "low" not in {rule.priority for rule in measured_lows}
 
 
 def test_an_alert_on_a_shape_holds_the_samples_that_matched(whole):
@@ -191,10 +201,24 @@ def test_a_bad_model_file_is_refused_while_every_rule_runs(frames, whole, tmp_pa
     policy = load_settings(write(tmp_path, "forecast_model: own.safetensors"))[1]
     assert "own.safetensors" in policy.forecast_refusal
     pipeline = Pipeline(policy, "live")
-    assert pipeline.take_failures() == ["the forecast model's file"]
     found = pipeline.update(frames, END_NS).alerts
     assert measured(found) == measured(whole.values())
     assert "GlucoseLowExpected" in {alert.rule for alert in found}
+
+
+def test_a_reload_with_a_bad_model_file_keeps_the_running_model_and_what_it_learned(
+    policy, frames, tmp_path
+):
+    own, path = load_model(SHIPPED), tmp_path / "own.safetensors"
+    own.weights["forecast"]["first_bias"] += 0.01
+    own.save(path)
+    pipeline = Pipeline(policy.forecasting_with(path), "live")
+    pipeline.update(frames, END_NS)
+    learned = pipeline.profiles("p")["forecast"]
+    path.write_bytes(b"")
+    pipeline.apply(policy.forecasting_with(path), END_NS)
+    assert pipeline.profiles("p")["forecast"] == learned
+    assert "that was running" in pipeline.policy.forecast_refusal
 
 
 def test_replay_gives_its_alerts_and_then_refuses_a_bad_model(vitalward, tmp_path):

@@ -16,6 +16,7 @@ BUILT_IN_ALERTS = (
     *("BeatsUnexplained", "SealedFramesRefused", "UnsealedFrames"),
     *("MonitoringStopped", "MonitoringImpaired", "BrokerUnreachable", "DiskLow"),
     *("DeliveryFailing", "TestNotification", "RecordUnreachable", "RecordRefused", "RecordBehind"),
+    "ForecastModelRefused",
 )
 
 

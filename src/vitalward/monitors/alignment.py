@@ -81,11 +81,13 @@ class Aligner:
             return True
         size = len(self._table.save(slot))
         fits = self._table.load(slot, b"" if len(saved[size:]) % _SAMPLE.itemsize else saved[:size])
-        mine = np.frombuffer(saved[size:] if fits else b"", _SAMPLE).copy()
-        mine["slot"] = slot
-        first, stop = np.searchsorted(self._waiting["slot"], (slot, slot + 1))
-        if len(mine) or first < stop:
-            self._waiting = np.concatenate([self._waiting[:first], mine, self._waiting[stop:]])
+        waiting = saved[size:] if fits else b""
+        if waiting or len(self._waiting):
+            mine = np.frombuffer(waiting, _SAMPLE).copy()
+            mine["slot"] = slot
+            first, stop = np.searchsorted(self._waiting["slot"], (slot, slot + 1))
+            if len(mine) or first < stop:
+                self._waiting = np.concatenate([self._waiting[:first], mine, self._waiting[stop:]])
         self.late.pop(slot, None)
         return fits
 

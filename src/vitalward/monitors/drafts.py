@@ -37,6 +37,7 @@ class Entry(msgspec.Struct):
     clear: str | None = None
     lasted: str | None = None
     ahead: str | None = None
+    foresee: str | None = None
     confidence: str | None = None
     kind: Kind | None = None
     priority: Priority = "medium"
@@ -66,13 +67,14 @@ class Draft:
     require: Formula | None = None
     clear: Formula | None = None
     medium_if: list[Formula] = field(default_factory=list)
-    ahead_ns: int = 0
+    foreseen: Formula | None = None
+    horizon_ns: int = 0
     confidence: float = USUAL_CONFIDENCE
     patients: Collection[str] | None = None
 
     @property
     def formulas(self) -> list[Formula]:
-        return [formula for formula in (self.require, self.clear, *self.medium_if) if formula]
+        return list(filter(None, (self.require, self.clear, self.foreseen, *self.medium_if)))
 
     def read(self, namesake: "Draft | None") -> None:
         entry = self.entry
@@ -103,7 +105,13 @@ class Draft:
                 self._check_summary(signals)
             if entry.ahead is not None:
                 with self._at("ahead"):
-                    self.ahead_ns = self._ahead_ns(entry.ahead, signals)
+                    self.horizon_ns = self._horizon_ns(entry.ahead)
+                    self._check_glucose_only("require", self.require)
+                    if self.clear:  # Rows that waited for another source would miss their bound.
+                        self._check_glucose_only("clear", self.clear)
+            if entry.ahead is not None or entry.foresee is not None:
+                with self._at("ahead" if entry.foresee is None else "foresee"):
+                    self.foreseen = self._foreseen(self.require)
         if entry.confidence is not None:
             with self._at("confidence"):
                 self.confidence = self._confidence(entry.confidence)
@@ -112,7 +120,8 @@ class Draft:
         assert self.require is not None
         entry, catalogue = self.entry, self.catalogue
         values = ", ".join(f"{name} {{{name}}}" for name in self.require.names)
-        when = f" within {format_duration(self.ahead_ns)}" if self.ahead_ns else ""
+        is_ahead = self.foreseen == self.require
+        when = f" within {format_duration(self.horizon_ns)}" if is_ahead else ""
         summary = " ".join(entry.summary.split()) or f"{entry.alert}{when}: {values}"
         names = {*FIELD.findall(summary), *(name for f in self.formulas for name in f.names)}
         signals = frozenset(names & catalogue.keys())
@@ -127,7 +136,7 @@ class Draft:
             clear=self.clear,
             medium_if=tuple(self.medium_if),
             lasted=entry.lasted,
-            kind=entry.kind or ("predictive" if self.ahead_ns else "physiological"),
+            kind=entry.kind or ("predictive" if self.foreseen else "physiological"),
             priority=entry.priority,
             summary=summary,
             parameters={name: parameter.value for name, parameter in own.items()},
@@ -138,7 +147,8 @@ class Draft:
             lookahead_ns=self.require.future_ns,
             required={s: measured_behind([self._unshaped(s)], catalogue) for s in required},
             shapes=shapes,
-            ahead_ns=self.ahead_ns,
+            foreseen=self.foreseen,
+            horizon_ns=self.horizon_ns,
             confidence=self.confidence,
             patients=None if self.patients is None else frozenset(self.patients),
         )
@@ -204,17 +214,30 @@ class Draft:
             raise InputError(f"`require` reads {min(sources)} too; name a second signal")
         return formula
 
-    def _ahead_ns(self, text: str, signals: list[str]) -> int:
-        ahead_ns = parse_duration(text)
-        if ahead_ns % STEP_NS or not 0 < ahead_ns <= STEPS * STEP_NS:
+    def _horizon_ns(self, text: str) -> int:
+        horizon_ns = parse_duration(text)
+        if horizon_ns % STEP_NS or not 0 < horizon_ns <= STEPS * STEP_NS:
             raise InputError("the forecast has steps of 5min up to 60min; write one, such as 30min")
-        if others := [name for name in signals if source_of(name) != "glucose"]:
-            raise InputError(f"only glucose is forecast, and `require` reads {others[0]}; drop it")
-        if set(FORESEEN).isdisjoint(signals):
-            raise InputError("`require` reads nothing that is forecast; name glucose or its rate")
         if self.entry.lasted or self.entry.medium_if:
             raise InputError("`lasted` and `medium_if` are for what has happened; remove them")
-        return ahead_ns
+        return horizon_ns
+
+    def _check_glucose_only(self, key: str, formula: Formula) -> None:
+        if others := [name for name in self._signals(formula) if source_of(name) != "glucose"]:
+            raise InputError(f"only glucose is forecast, and `{key}` reads {others[0]}; drop it")
+
+    def _foreseen(self, require: Formula) -> Formula:
+        key, formula = "require", require
+        if self.entry.foresee is not None:
+            if self.entry.ahead is None:
+                raise InputError("it does not say how far; add `ahead: 30min` or the like")
+            key, formula = "foresee", self._formula(self.entry.foresee, may_look_ahead=True)
+            self._check_glucose_only(key, formula)
+            if formula == require:
+                raise InputError("it repeats `require`; remove it to alert on the bound itself")
+        if set(FORESEEN).isdisjoint(formula.names):
+            raise InputError(f"`{key}` reads nothing that is forecast; name glucose or its rate")
+        return formula
 
     def _confidence(self, text: str) -> float:
         if self.entry.ahead is None:

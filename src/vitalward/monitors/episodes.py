@@ -145,7 +145,8 @@ class Episodes:
     def _set_parameters(self, slot: int) -> None:
         values = self._parameters(slot)
         for monitor in self._monitors:
-            monitor.set_parameters(slot, **{name: values[name] for name in monitor.parameters})
+            if monitor.parameters:
+                monitor.set_parameters(slot, **{name: values[name] for name in monitor.parameters})
 
     def update(self, series: Mapping[str, Series], now_ns: int) -> None:
         for aligner, monitor, witness in self._witnesses:
@@ -284,7 +285,7 @@ class Episodes:
     def _background(self, slot: int, raised_ns: int) -> dict[str, Any]:
         """The forecast and the shapes' matches that an alert rests on."""
         rule, outlook, found = self.rule, self._around.outlook, dict[str, Any]()
-        if outlook and (rule.ahead_ns or not FORECAST_SIGNALS.isdisjoint(rule.required)):
+        if outlook and (rule.foreseen or not FORECAST_SIGNALS.isdisjoint(rule.required)):
             row = outlook.row_at(slot, raised_ns)
             found["forecast"] = None if row is None else outlook.as_json(row)
         if describe := self._around.describe:

@@ -22,8 +22,9 @@ class Rule:
     """docs/rules.md describes the fields that a rule file sets.
 
     `signals` are all that its formulas read, and `measured` the devices' signals behind them.
-    `required` has the signals of `require`, each with those behind it. `ahead_ns` is 0 unless it is
-    judged on the forecast. `patients` is None unless its pack is switched on for only some.
+    `required` has the signals of `require`, each with those behind it. `foreseen` is what is judged
+    on the next `horizon_ns` of the forecast: `require` itself, a formula for the evidence, or None.
+    `patients` is None unless its pack is switched on for only some.
     `parameters` has the default of each that it names, and `units` the unit of every name.
     `lookback_ns` is FOREVER if a past operator has no window.
     """
@@ -44,9 +45,15 @@ class Rule:
     lookahead_ns: int
     required: Mapping[str, tuple[str, ...]]
     shapes: Mapping[str, Shape]
-    ahead_ns: int
+    foreseen: Formula | None
+    horizon_ns: int
     confidence: float
     patients: frozenset[str] | None
+
+    @property
+    def ahead_ns(self) -> int:
+        """How far ahead `require` is judged: 0 if on what has happened."""
+        return self.horizon_ns if self.foreseen == self.require else 0
 
     def applies_to(self, patient: str) -> bool:
         return self.patients is None or patient in self.patients

@@ -47,7 +47,7 @@ class Watch:
 
     def _start(self, rule: Rule) -> Episodes:
         around = self._around
-        episodes = Predictions(rule, around) if rule.ahead_ns else Episodes(rule, around)
+        episodes = Predictions(rule, around) if rule.foreseen else Episodes(rule, around)
         episodes.grow(len(self._patients))
         for slot, parameters in self._overrides.items():
             episodes.override(slot, parameters)

@@ -14,10 +14,6 @@ class Failures:
         self.failed: set[str] = set()
         self._logged: set[str] = set()
 
-    def refuse(self, part: str, why: str) -> None:
-        log.error("%s", why)
-        self.failed.add(part)
-
     @contextmanager
     def surviving(self, part: str) -> Iterator[None]:
         try:

@@ -1,5 +1,6 @@
 """The pipeline: order, derive, vet, monitor. One batch covers every patient."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
@@ -25,6 +26,8 @@ from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_BELOW
 from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.state import Stateful, StateTable
 from vitalward.signals.times import NEVER
+
+log = logging.getLogger(__name__)
 
 _decode_state = msgspec.msgpack.Decoder(dict[str, bytes]).decode
 
@@ -93,7 +96,7 @@ class Pipeline:
         self.forecasting.follow(policy.forecast_model)
         self._stages |= self._shaping.stages | self.forecasting.stages
         if policy.forecast_refusal not in ("", self._refused) and self._source == "live":
-            self._failures.refuse("the forecast model's file", policy.forecast_refusal)
+            log.error("%s", policy.forecast_refusal)
         self._refused = policy.forecast_refusal
         for stage in self._stages.values():
             stage.grow(len(self.patients))
@@ -101,23 +104,29 @@ class Pipeline:
     def slot(self, patient: str) -> int:
         """A patient's slot, which is made on first use."""
         if patient not in self.slots:
-            slot = self.slots[patient] = len(self.patients)
-            self.patients.append(patient)
-            for stage in self._stages.values():
-                stage.grow(slot + 1)
-            self.watch.assign(slot, patient, self.policy.parameters.get(patient, {}))
+            self.make_slots([patient])
         return self.slots[patient]
+
+    def make_slots(self, patients: Iterable[str]) -> None:
+        """For those who have none. Many cost little more than one."""
+        new = [patient for patient in dict.fromkeys(patients) if patient not in self.slots]
+        for stage in self._stages.values():
+            stage.grow(len(self.patients) + len(new))
+        for slot, patient in enumerate(new, len(self.patients)):
+            self.slots[patient] = slot
+            self.patients.append(patient)
+            self.watch.assign(slot, patient, self.policy.parameters.get(patient, {}))
 
     def forget(self, patient: str) -> None:
         """Drop all that is known of a patient. The one in the last slot moves into theirs."""
         slot, last = self.slots[patient], self.patients[-1]
-        saved = self.save(last)
+        saved, profiles = self.save(last), self.profiles(last)
         self.load(last, None, {})
         self.patients[slot], self.slots[last] = last, slot
         del self.patients[-1], self.slots[patient]
         if last != patient:
             self.watch.assign(slot, last, self.policy.parameters.get(last, {}))
-            self.load(last, saved, {})
+            self.load(last, saved, profiles)
 
     def _lane(self, signal: str) -> Lane:
         if signal not in self._lanes:
@@ -176,7 +185,7 @@ class Pipeline:
 
     def apply(self, policy: Policy, now_ns: int) -> list[Alert]:
         """Change the rules and patients' parameters. The alerts of removed rules end."""
-        self._follow(policy)
+        self._follow(policy.following(self.policy))
         alerts = self.watch.reload(policy.rule_set, now_ns)
         for patient, slot in self.slots.items():
             self.watch.assign(slot, patient, policy.parameters.get(patient, {}))

@@ -30,7 +30,7 @@ def warm_up(policy: Policy) -> None:
             frames.append(Waveform("warm", name, 0, _RATE_HZ, np.zeros(20 * _RATE_HZ)))
         elif signal.form in ("reading", "event"):
             frames.append(Readings("warm", name, np.arange(2) * SECOND, np.array([1.0, 2.0])))
-    pipeline = Pipeline(replace(policy, forecast_refusal=""), "live")
+    pipeline = Pipeline(replace(policy, forecast_error=""), "live")
     pipeline.update(frames, 20 * SECOND)
     pipeline.update([], MINUTE)
     pipeline.load("warm", pipeline.save("warm"), {})

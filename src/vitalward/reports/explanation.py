@@ -70,7 +70,13 @@ def explain(evidence: Mapping[str, Any]) -> dict[str, Any] | None:
             flips = node.op in ("not", "fall") or (node.op == "->" and index == 0)
             yield from parts(operand, depth + 1, cause * (-blame if flips else blame))
 
-    return {"words": words.sentence(formula), "parts": list(parts(formula, 0, -1))}
+    explained = {"words": words.sentence(formula), "parts": list(parts(formula, 0, -1))}
+    if "prediction" not in evidence:
+        return explained
+    foreseen = _parse(evidence["prediction"]["formula"])
+    return explained | {
+        "foreseen": {"words": words.sentence(foreseen), "unit": words.unit(foreseen)}
+    }
 
 
 def _chain(node: Formula) -> Iterator[Formula]:

@@ -19,7 +19,7 @@ SHORTEST_ENROLMENT_NS = 30 * SECOND
 class Policy:
     """`parameters` holds, by patient, the rule parameters that differ for that patient.
 
-    `forecast_model` is None for the shipped one, and `forecast_refusal` why another was refused.
+    `forecast_model` is None for the shipped one, and `forecast_error` why another was refused.
     """
 
     rule_set: RuleSet
@@ -28,16 +28,27 @@ class Policy:
     heart_enrolment_ns: int = HEART_ENROLMENT_NS
     glucose_enrolment_ns: int = GLUCOSE_ENROLMENT_NS
     forecast_model: ForecastModel | None = None
-    forecast_refusal: str = ""
+    forecast_error: str = ""
+
+    @property
+    def forecast_refusal(self) -> str:
+        """What to tell the operator, if anything."""
+        which = (
+            "forecast model that was running" if self.forecast_model else "shipped forecast model"
+        )
+        return self.forecast_error and f"{self.forecast_error}. The {which} is used in its place"
+
+    def following(self, earlier: "Policy") -> "Policy":
+        """On a reload a bad file leaves the running model, and so all that it has learned."""
+        return replace(self, forecast_model=earlier.forecast_model) if self.forecast_error else self
 
     def forecasting_with(self, path: Path | None) -> "Policy":
         """A bad file must not stop the monitoring, so it is noted and the shipped model is used."""
         try:
             model = load_model(path) if path else None
-            return replace(self, forecast_model=model, forecast_refusal="")
+            return replace(self, forecast_model=model, forecast_error="")
         except InputError as error:
-            refusal = f"{error}. The shipped forecast model is used in its place"
-            return replace(self, forecast_model=None, forecast_refusal=refusal)
+            return replace(self, forecast_model=None, forecast_error=str(error))
 
     def enrolling_for(self, duration_ns: int) -> "Policy":
         """A day or more is the glucose model's enrolment, and less is the heart's."""

@@ -54,8 +54,10 @@ def test_the_api_and_metrics_give_each_forecast_or_say_why_not(daemon, api):
 def test_the_daemon_says_that_it_refused_its_model_file(daemon):
     assert daemon.metric("forecast_model_refused") == 1
     assert "The shipped forecast model is used" in daemon.log
-    [impaired] = until(lambda: daemon.alerts("MonitoringImpaired"))
-    assert "forecast model's file" in impaired.summary
+    [refused] = until(lambda: daemon.alerts("ForecastModelRefused"))
+    assert "corrupt" in refused.summary
+    assert "The shipped forecast model is used" in refused.summary
+    assert refused.resolved_ns is None
 
 
 def test_a_forecast_is_on_the_tile_the_chart_and_the_pages_of_its_alerts(daemon, api, browser):
@@ -64,6 +66,8 @@ def test_a_forecast_is_on_the_tile_the_chart_and_the_pages_of_its_alerts(daemon,
         expect(tile(page, "cy").locator(".ahead")).to_contain_text("in 30 min")
         expect(tile(page, "ann")).to_contain_text("Glucose low expected")
         expect(tile(page, "ann").locator(".ahead")).to_have_count(0)
+        page.goto(f"{daemon.url}/#/alerts")
+        expect(page.get_by_text("The shipped forecast model is used").last).to_be_visible()
         page.goto(f"{daemon.url}/#/patients/bo")
         expect(page.locator(".forecast")).to_contain_text("No forecast: there are under 15 minutes")
         page.goto(f"{daemon.url}/#/patients/ann")
@@ -71,7 +75,12 @@ def test_a_forecast_is_on_the_tile_the_chart_and_the_pages_of_its_alerts(daemon,
         expect(page.locator(".vital.iob")).to_contain_text("Insulin on board")
         until(lambda: pixels_in(page.locator("canvas.detail"), "signal-iob") > 300)
 
+        page.goto(f"{daemon.url}/#/alerts/{api.alert('ann', 'GlucoseLowExpected')['id']}")
+        expect(page.get_by_text("by which glucose is at least 70 mg/dL")).to_be_visible()
+        expect(page.locator("ul.parts li.cause").first).to_be_visible()
+
         page.goto(f"{daemon.url}/#/alerts/{api.alert('ann', 'LowSoon')['id']}")
+        expect(page.get_by_text("with 80% confidence")).to_be_visible()
         expect(page.get_by_text("the true margin is above the bound")).to_be_visible()
         drawn = page.get_by_role("img", name="Glucose, in mg/dL")
         until(lambda: pixels_in(drawn, "signal-glucose") > 30)

@@ -9,8 +9,11 @@ rules:
     require: glucose_low_risk < low_risk and glucose + 15 * glucose_rate >= low
     clear: >
       historically[0,15min](glucose_low_risk < low_risk / 2 and glucose + 15 * glucose_rate >= low)
-    kind: predictive
-    priority: medium
+    # The bound is evidence and does not decide, since a logged meal raises it even if not eaten.
+    foresee: glucose >= low
+    ahead: 30min
+    # Three in four are followed by no low, so it must not sound or escalate like the low itself.
+    priority: low
     summary: Glucose is {glucose}, and may be below {low} within 30 minutes
 
   - alert: ForecastUntrusted

@@ -45,6 +45,7 @@ function why({ explanation, evidence, priority }) {
   const limits = Object.entries(evidence.parameters).map(
     ([name, value]) => `${name} = ${amount(value, evidence.units[name])}`,
   );
+  const isOnBound = evidence.prediction?.formula === evidence.formula;
   // The evidence is as it was at the raise, and the priority may have risen since.
   const lowered =
     priority === "medium"
@@ -55,11 +56,11 @@ function why({ explanation, evidence, priority }) {
       "p",
       "The rule requires that ",
       el("b", localised(explanation.words)),
-      evidence.prediction
+      isOnBound
         ? `. At ${moment(evidence.time)} it could not be said, with ${Math.round(evidence.prediction.confidence * 100)}% confidence, that this would stay so for ${duration(evidence.prediction.ahead_s * 1_000)}.`
         : `. At ${moment(evidence.time)} that was not so.`,
     ),
-    !evidence.prediction &&
+    !isOnBound &&
       el(
         "ul.parts",
         explanation.parts.map((part) => partRow(part, evidence.units)),

@@ -4,7 +4,16 @@ import { colour, signalColour } from "./canvas.js";
 import { el } from "./dom.js";
 import { figure } from "./evidence.js";
 import { drawForecast, forecastTimes, forecastWords } from "./forecasts.js";
-import { amount, duration, ms, scaleOf, SECOND, shownUnit, signalName } from "./format.js";
+import {
+  amount,
+  duration,
+  localised,
+  ms,
+  scaleOf,
+  SECOND,
+  shownUnit,
+  signalName,
+} from "./format.js";
 
 export function forecastFigures({ evidence, explanation }) {
   const { forecast, parameters, units, prediction } = evidence;
@@ -34,12 +43,12 @@ export function forecastFigures({ evidence, explanation }) {
       isTimed: true,
       under,
     }),
-    prediction?.bound != null && boundFigure(prediction, times, explanation.parts[0].unit),
+    prediction?.bound != null && boundFigure(prediction, times, explanation.foreseen),
   );
 }
 
-/** The rule's margin over the time ahead: on the forecast, and at worst. */
-function boundFigure({ robustness, bound, confidence, ahead_s }, times, unit) {
+/** A formula's margin over the time ahead: on the forecast, and at worst. */
+function boundFigure({ robustness, bound, confidence, ahead_s }, times, { words, unit }) {
   const start = 2 * times[0] - times[1];
   const level = (value) =>
     [start, start + ahead_s * SECOND].map((time) => [time, value * scaleOf(unit)]);
@@ -47,10 +56,10 @@ function boundFigure({ robustness, bound, confidence, ahead_s }, times, unit) {
   const lines = [
     { name: "On the forecast", points: level(robustness), colour: signalColour("glucose") },
     { name: `${sure} bound`, points: level(bound), colour: colour("high-text") },
-    { name: "The rule breaks below", points: level(0), colour: colour("quiet"), dashed: true },
+    { name: "It fails below", points: level(0), colour: colour("quiet"), dashed: true },
   ];
-  const caption = `On the forecast, the rule's least margin within ${ahead} is ${amount(robustness, unit)}. For this patient the true margin is above the bound, here ${amount(bound, unit)}, ${sure} of the time.`;
-  const title = `The rule's margin${unit ? `, in ${shownUnit(unit)}` : ""}`;
+  const caption = `On the forecast, the least margin within ${ahead} by which ${localised(words)} is ${amount(robustness, unit)}. For this patient the true margin is above the bound, here ${amount(bound, unit)}, ${sure} of the time.`;
+  const title = `The margin${unit ? `, in ${shownUnit(unit)}` : ""}`;
   return figure(title, caption, lines, { isTimed: true });
 }
 

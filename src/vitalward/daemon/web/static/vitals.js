@@ -56,7 +56,7 @@ function reading(patient, key) {
     isGlucose &&
     !isStale &&
     !isManipulated &&
-    active.every((alert) => alert.priority === "low") &&
+    active.every((alert) => alert.priority === "low" && alert.kind !== "predictive") &&
     patient.freshness.glucose_forecast === "fresh" &&
     patient.glucose_forecast != null &&
     !patient.forecast_untrusted;
