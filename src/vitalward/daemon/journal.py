@@ -19,7 +19,7 @@ from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.frames import Frame, Readings
 from vitalward.signals.overlaps import runs
-from vitalward.signals.times import FOREVER, SECOND
+from vitalward.signals.times import FOREVER, NEVER, SECOND
 from vitalward.store import alerts, aside, backfill, blocks, log, samples, verdicts
 from vitalward.store.alerts import StoredAlert
 from vitalward.store.database import Database
@@ -38,6 +38,8 @@ CHECKPOINT_AFTER_SAMPLES = 50_000
 _FRAME_COST = 100
 # How much a batch moves out of the log besides twice what it adds, counted likewise.
 _SPARE_COST = 100_000
+# How much of the log a restart judges at once, which bounds its working memory.
+_JOINED_COST = 500_000
 
 # These derived signals are stored too, for charts of hours and days: at multiples of these times.
 TRENDS = {"heart_rate": 10 * SECOND, "pulse_rate": 10 * SECOND, "iob": 1}
@@ -106,15 +108,12 @@ class Journal:
         pipeline.awake_ns = FOREVER
         writes = Writes(now_ns)
         with database.read() as connection:
+            pipeline.make_slots(log.checkpointed(connection, self.share.owns))
             for saved in log.checkpoints(connection, self.share.owns):
                 positions[saved.patient] = saved.position
                 if not pipeline.load(saved.patient, saved.state, saved.profiles):
                     unfit.append(saved.patient)
-            entries = log.entries(connection, 0, self.share.partitions)
-            for self._position, received_ns, logged in entries:
-                frames = [frame for frame in logged if positions[frame.patient] < self._position]
-                if frames:
-                    self._take(frames, pipeline.update(frames, received_ns), 0.0, writes)
+            self._judge_again(log.entries(connection, 0, self.share.partitions), positions, writes)
             self._position = log.last_position(connection)
             for patient in unfit:
                 self.save_soon(patient)
@@ -125,10 +124,44 @@ class Journal:
             write(connection, writes)
         return unfit
 
+    def _judge_again(
+        self, entries: Iterable[log.Entry], positions: Mapping[str, int], writes: Writes
+    ) -> None:
+        """A batch has a fixed cost, so a second's are joined, unless that reorders a signal."""
+        joined: list[Frame] = []
+        starts_ns: dict[tuple[str, str], int] = {}
+        cost = first_ns = last_ns = 0
+
+        def judge() -> None:
+            joined.sort(key=attrgetter("start_ns"))
+            self._take(self.pipeline.update(joined, last_ns), 0.0, writes)
+            joined.clear()
+            starts_ns.clear()
+
+        for position, received_ns, logged in entries:
+            if not (frames := [frame for frame in logged if positions[frame.patient] < position]):
+                continue
+            if joined and (
+                abs(received_ns - first_ns) >= SECOND
+                or cost > _JOINED_COST
+                or any(f.start_ns <= starts_ns.get((f.patient, f.signal), NEVER) for f in frames)
+            ):
+                judge()
+            if not joined:
+                cost, first_ns = 0, received_ns
+            self._position, last_ns = position, received_ns
+            cost += self._keep(frames, 0.0)
+            joined += frames
+            starts_ns.update({(frame.patient, frame.signal): frame.start_ns for frame in frames})
+        if joined:
+            judge()
+
     def adopt(self, other: "Journal") -> None:
         """Between batches, take over the partitions that another has just restored."""
-        for patient in other.pipeline.patients:
-            self.pipeline.load(patient, other.pipeline.save(patient), {})
+        theirs = other.pipeline
+        self.pipeline.make_slots(theirs.patients)
+        for patient in theirs.patients:
+            self.pipeline.load(patient, theirs.save(patient), theirs.profiles(patient))
         self._position = max(self._position, other._position)
         tails = (self._tails | other._tails).items()
         self._tails = dict(sorted(tails, key=lambda item: item[1].position))
@@ -149,7 +182,8 @@ class Journal:
             self._position += 1
             writes.entry = log.Entry(self._position, now_ns, frames)
         outcome = self.pipeline.update(frames, now_ns)
-        cost = self._take(frames, outcome, clock_s, writes)
+        cost = self._keep(frames, clock_s)
+        self._take(outcome, clock_s, writes)
         self._checkpoint(clock_s, 2 * cost + _SPARE_COST, writes)
         return outcome, writes
 
@@ -184,16 +218,19 @@ class Journal:
             self._tails[patient] = _Tail(self._position, clock_s + wait_s)
         return self._tails[patient]
 
-    def _take(
-        self, frames: Iterable[Frame], outcome: Outcome, clock_s: float, writes: Writes
-    ) -> int:
-        tails, patients, total = self._tails, self.pipeline.patients, 0
+    def _keep(self, frames: Iterable[Frame], clock_s: float) -> int:
+        """Add them to their patients' tails. Returns their cost."""
+        tails, total = self._tails, 0
         for frame in frames:
             tail = tails.get(frame.patient) or self._tail(frame.patient, clock_s)
             tail.frames.append(frame)
             cost = _FRAME_COST + len(frame.values if isinstance(frame, Readings) else frame.samples)
             tail.cost += cost
             total += cost
+        return total
+
+    def _take(self, outcome: Outcome, clock_s: float, writes: Writes) -> None:
+        tails, patients = self._tails, self.pipeline.patients
         self.keep_trends(patients, outcome.series, clock_s)
         for slot in outcome.late:
             tail = tails[patients[slot]]
@@ -206,7 +243,6 @@ class Journal:
         writes.spans += [(patients[r.slot], r.signal, span_of(r)) for r in outcome.rulings]
         for slot, start_ns, end_ns in outcome.missed:
             writes.ranges.append(backfill.Range(patients[slot], "", start_ns, end_ns))
-        return total
 
     def _checkpoint(self, clock_s: float, budget: int, writes: Writes) -> None:
         due = sorted(

@@ -1,8 +1,8 @@
 """The log of arrivals, and the checkpoints that say how much of it each patient still needs."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -50,14 +50,13 @@ def add(connection: Connection, entry: Entry, partitions: int = 1) -> None:
 def entries(
     connection: Connection, after: int = 0, partitions: Collection[int] | None = None
 ) -> Iterator[Entry]:
-    """Of some partitions, or of all. A batch comes whole, as far as it is in them."""
+    """Of some partitions, or of all: each in its own order, and together by time of arrival."""
     log = schema.log.c
     query = select(log.position, log.received_ns, log.frames).where(log.position > after)
-    if partitions is not None:
-        query = query.where(log.partition.in_(partitions))
-    rows = connection.execute(query.order_by(log.position, log.received_ns))
-    for (position, received_ns), own in groupby(rows, itemgetter(0, 1)):
-        yield Entry(position, received_ns, [frame for row in own for frame in unpack(row.frames)])
+    wanted = range(count(connection)) if partitions is None else sorted(partitions)
+    each = [connection.execute(query.filter_by(partition=p).order_by(log.position)) for p in wanted]
+    for position, received_ns, frames in heapq.merge(*each, key=itemgetter(1)):
+        yield Entry(position, received_ns, unpack(frames))
 
 
 def trim(connection: Connection, before: int, partitions: Collection[int] = (0,)) -> None:
@@ -95,11 +94,15 @@ def save_checkpoints(connection: Connection, saved: Sequence[Checkpoint]) -> Non
     append(connection, schema.profiles, profiles)
 
 
+def checkpointed(connection: Connection, is_wanted: Callable[[str], bool]) -> list[str]:
+    return sorted(filter(is_wanted, connection.scalars(select(schema.checkpoints.c.patient))))
+
+
 def checkpoints(
     connection: Connection, is_wanted: Callable[[str], bool] = bool
 ) -> Iterator[Checkpoint]:
     saved, learned = schema.checkpoints, schema.profiles
-    patients = sorted(filter(is_wanted, connection.scalars(select(saved.c.patient))))
+    patients = checkpointed(connection, is_wanted)
     for first in range(0, len(patients), _AT_ONCE):
         some = patients[first : first + _AT_ONCE]
         profiles: dict[str, dict[str, bytes]] = defaultdict(dict)

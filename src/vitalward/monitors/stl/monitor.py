@@ -147,7 +147,10 @@ class Monitor:
 
     def set_parameters(self, stream: ArrayLike | None = None, /, **values: ArrayLike) -> None:
         """Change parameters of some streams, or all, for the rows that arrive from now on."""
-        slots = self._existing(stream)
+        if isinstance(stream, int) and 0 <= stream < self.streams:  # as after each `load`
+            slots: Ints | slice = slice(stream, stream + 1)
+        else:
+            slots = self._existing(stream)
         if unknown := values.keys() - self.parameters:
             known = ", ".join(self.parameters) or "none"
             raise InputError(f"{min(unknown)} is not a parameter: the formula has {known}")
@@ -183,28 +186,31 @@ class Monitor:
 
     def save(self, slot: int) -> bytes:
         """A stream's windows and parameters, for a monitor of the same formula and options."""
-        if not 0 <= slot < self.streams:
-            raise IndexError(slot)
-        header = self._headers_at + int(slot) * self._program.blank.nbytes
-        body = packing.pack(self._address, header, _ROWS).tobytes()
+        body = packing.pack(self._address, self._header_at(slot), _ROWS).tobytes()
         return self._check(body) + body
 
     def load(self, slot: int, saved: bytes) -> bool:
         """Restore a stream. If `saved` is empty, corrupt or of another layout, blank it: False."""
-        header, body = self._headers[: self.streams][slot], saved[4:]
-        release(header.ctypes.data, 1, 0)
-        header[:], self._latest_ns[: self.streams][slot] = self._program.blank, NEVER
+        address, header, body = self._header_at(slot), self._headers[slot], saved[4:]
+        release(address, 1, 0)
+        header[:], self._latest_ns[slot] = self._program.blank, NEVER
         if saved[:4] != self._check(body):
             return False
         words = packing.unpack(np.frombuffer(body, np.uint8))
         cells = words[len(header) - _ROWS :].reshape(self._program.columns, -1).copy()
         if cells.shape[1] > self._max_rows:
             return False
-        np.cumsum(cells[0], out=cells[0])
+        np.add.accumulate(times := cells[0], out=times)
         header[_ROWS:] = words[: len(header) - _ROWS]
-        self._latest_ns[: self.streams][slot] = header[_LAST]
-        blocks.adopt(self._address, header.ctypes.data, cells)
+        self._latest_ns[slot] = header[_LAST]
+        blocks.adopt(self._address, address, cells)
         return True
+
+    def _header_at(self, slot: int) -> int:
+        if not 0 <= slot < self.streams:
+            raise IndexError(slot)
+        address: int = self._headers_at + int(slot) * self._program.blank.nbytes
+        return address
 
     def __deepcopy__(self, _memo: object = None) -> "Monitor":
         clone = Monitor(self.formula, self.streams, **copy.deepcopy(self._options))
