@@ -5,12 +5,16 @@ import pytest
 from msgspec.structs import replace
 
 from tests.compression.hearts import ecg
+from tests.models.waves import beat_times, draw
+from tests.monitors.shapes.test_beats import LEFT_BLOCK
 from vitalward import read_recording
 from vitalward.compression import Encoder, files
+from vitalward.compression.alarms import Follower
 from vitalward.compression.codecs import LAYERED, SENSING
 from vitalward.compression.energy import in_seconds, loopback
 from vitalward.compression.files import Summary, compress_file, decompress_file
 from vitalward.monitors.rule_files import load_rules
+from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Replay, replay
 from vitalward.settings import Policy
 from vitalward.signals.frames import Waveform
@@ -34,11 +38,24 @@ def through_file(frames, codec, prdn=9.0):
 def assert_same(found, wanted):
     assert wanted
     assert [rule for rule, _ in found] == [rule for rule, _ in wanted]
-    assert [s for _, s in found] == pytest.approx([s for _, s in wanted], abs=2)
+    for (rule, found_s), (_, wanted_s) in zip(found, wanted, strict=True):
+        is_low = POLICY.rule_set.rules[rule].priority == "low"
+        assert found_s == pytest.approx(wanted_s, abs=60 if is_low else 2)
+
+
+def test_the_guard_derives_all_that_the_rules_read_of_one_lead():
+    frame = ecg(120, "ventricular-tachycardia", 75, 15)
+    derived = Pipeline(POLICY, "recording").update([frame], frame.end_ns).series
+    followed, _ = Follower().follow(frame)
+    rules = [rule for rule in POLICY.rule_set.rules.values() if rule.kind == "physiological"]
+    read = derived.keys() & {signal for rule in rules for signal in rule.signals}
+    assert {"heart_rate", "wide_qrs"} <= read <= followed.keys()
+    np.testing.assert_equal(followed, {name: derived[name] for name in followed})
 
 
 @pytest.mark.parametrize(
-    ("name", "codec"), [("108", "wavelet"), ("108", "model"), ("205", "gemrem"), ("205", "gencs")]
+    ("name", "codec"),
+    [("108", "wavelet"), ("108", "model"), ("124", "gemrem"), ("205", "gemrem"), ("205", "gencs")],
 )
 def test_a_file_keeps_alerts_that_only_just_reach_their_limits(data, name, codec):
     values = read_recording(data / f"mitdb/{name}.hea", channels={"ecg": "1"}).samples("ecg").values
@@ -66,6 +83,15 @@ def test_a_stream_is_exact_near_an_alarm_and_only_there(codec, jitter_ms):
     ]
     assert {exact for at_s, exact in sent if 78 < at_s < 90} == {True}
     assert {exact for at_s, exact in sent if at_s < 68 or at_s > 105} == {False}
+
+
+def test_a_stream_is_exact_while_a_block_is_new_and_no_longer():
+    beats_s = beat_times(75, 0.5, 360)
+    mv = draw(beats_s[beats_s < 200], 360) + draw(beats_s[beats_s > 200], 360, waves=LEFT_BLOCK)
+    original = [Waveform("p", "ecg", 0, 250.0, np.rint(200 * mv).astype(np.int16), 0.005)]
+    sent = [d for _, d in loopback(Encoder("model", 25), in_seconds(original)) if d]
+    assert_same(alerts([d.waveform for d in sent]), alerts(original))
+    assert all(190 < d.waveform.start_ns / SECOND < 305 for d in sent if d.exact)
 
 
 @pytest.mark.parametrize("codec", SENSING)

@@ -11,17 +11,20 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from vitalward.compression.spans import Counts, Mask, Values
+from vitalward.compression.spans import Counts, Mask, Values, mask_of
 from vitalward.models.arrhythmia import Arrhythmias
 from vitalward.models.beats import BeatDetector
 from vitalward.monitors.alerts import Alert
+from vitalward.monitors.alignment import WAIT_NS
 from vitalward.monitors.rule_files import load_rules
+from vitalward.monitors.shapes import ShapeMatcher
 from vitalward.monitors.sources import RHYTHM_SIGNALS
 from vitalward.monitors.watch import Watch
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.frames import Waveform
 from vitalward.signals.joining import Joiner
+from vitalward.signals.state import Stateful
 from vitalward.signals.times import SECOND
 
 Times = NDArray[np.int64]
@@ -31,6 +34,10 @@ _FAST_PER_MIN, _SLOW_PER_MIN = 120, 45
 _SLOWISH_PER_MIN, _SLOW_BEAT_S = 55, 1.4  # together
 _PAUSE_S, _RUN_BEATS = 2.0, 3
 _GOOD_QUALITY = 0.8  # in noise, the least change decides what is a beat
+# Wide beats are news unless there were some this long before, as in the rule QrsWidened.
+_WIDE, _WIDE_BEFORE_S = "wide_qrs", (150, 90)
+_WIDE_BEAT_S = -0.17, 0.21  # what that shape reads around a beat
+_WIDE_REACHES_S = 15, 40, 120  # it judges a running mean of beats
 
 # A finding follows the samples that decide it within this long, as a rule.
 _CAUSE_S = 4
@@ -45,7 +52,7 @@ _shipped_rules = cache(load_rules)
 
 
 class _Findings(NamedTuple):
-    """What the rules read at each tick, in the order of `RHYTHM_SIGNALS`."""
+    """What the rules read at each tick, in the order of `RHYTHM_SIGNALS`, and at each beat."""
 
     times_ns: Times
     heart_rate: Values
@@ -54,6 +61,8 @@ class _Findings(NamedTuple):
     ventricular_run: Values
     fibrillation: Values
     irregularity: Values
+    wide: Series
+    beats_ns: Times
 
     def near_alarm(self) -> Mask:
         rate, gap_s = self.heart_rate, self.beat_gap
@@ -74,26 +83,37 @@ class _Findings(NamedTuple):
         )
 
 
-class _Follower:
-    """One ECG through the monitor's detectors."""
+class Follower:
+    """One ECG through the monitor's detectors and shipped shapes, as in the pipeline."""
 
     def __init__(self) -> None:
-        self.stages = Joiner(exact=True), BeatDetector(), Arrhythmias()
+        shapes = _shipped_rules().shapes.items()
+        self._matchers = {name: ShapeMatcher(one) for name, one in shapes if one.signal == "ecg"}
+        self._detectors = Joiner(exact=True), BeatDetector(), Arrhythmias()
+        self.stages: list[Stateful] = [*self._detectors, *self._matchers.values()]
         for stage in self.stages:
             stage.grow(1)
 
-    def follow(self, frame: Waveform) -> _Findings:
-        joiner, detector, arrhythmias = self.stages
+    def follow(self, frame: Waveform) -> tuple[dict[str, Series], _Findings]:
+        """The signals that rules read of it, by name and as findings."""
+        joiner, detector, arrhythmias = self._detectors
         segments, _, _ = joiner.join_waveforms(np.zeros(1, np.int64), [frame])
         rhythm, cells = detector.trace(segments)
-        return _Findings(*rhythm.ticks[1:], *arrhythmias.update(segments.slots, rhythm, cells))
+        slots, times_ns, *values = rhythm.ticks
+        values += arrhythmias.update(segments.slots, rhythm, cells)
+        named = zip(RHYTHM_SIGNALS["ecg"], values, strict=True)
+        series = {name: Series(slots, times_ns, own) for name, own in named} | {
+            name: matcher.update(segments, rhythm.beats) for name, matcher in self._matchers.items()
+        }
+        found = _Findings._make([times_ns, *values, series[_WIDE], rhythm.beats.times_ns])
+        return {name: own for name, own in series.items() if len(own.slots)}, found
 
 
 class _Monitor:
     """One ECG through the detectors and the shipped rules. It can take a frame back."""
 
     def __init__(self) -> None:
-        self._follower, self._watch = _Follower(), Watch(_shipped_rules(), BUILT_IN)
+        self._follower, self._watch = Follower(), Watch(_shipped_rules(), BUILT_IN)
         self._watch.assign(0, "", {})
         self.mark()
 
@@ -105,20 +125,24 @@ class _Monitor:
         for stage, saved in self._marked:
             stage.load(0, saved)
         known = {alert.id for alert in self._watch.open_alerts(0)}
-        found = self._follower.follow(frame)
-        slots = np.zeros(len(found.times_ns), np.int64)
-        named = zip(RHYTHM_SIGNALS["ecg"], found[1:], strict=True)
-        series = {name: Series(slots, found.times_ns, own) for name, own in named if len(slots)}
+        series, found = self._follower.follow(frame)
         alerts = self._watch.update(series, frame.end_ns)
+        alerts += self._watch.update({}, frame.end_ns + WAIT_NS)  # for signals that never come
         return found, [a for a in alerts if a.kind == "physiological" and a.id not in known]
 
 
-def _unmatched_ns(alerts: list[Alert], others: list[Alert]) -> list[int]:
+def _unmatched(alerts: list[Alert], others: list[Alert]) -> list[Alert]:
     def same(a: Alert, b: Alert) -> bool:
         apart_ns = abs(a.raised_ns - b.raised_ns)
         return a.rule == b.rule and apart_ns <= _SAME_ALERT_S[a.priority] * SECOND
 
-    return [a.raised_ns for a in alerts if not any(same(a, b) for b in others)]
+    return [a for a in alerts if not any(same(a, b) for b in others)]
+
+
+def _disputed_ns(one: Series, other: Series) -> Times:
+    """The verdicts that differ from the other's on the same beat, or on its last before that."""
+    held = np.append(np.nan, other.values)[other.times_ns.searchsorted(one.times_ns + SECOND // 4)]
+    return np.asarray(one.times_ns[held != one.values])
 
 
 class FileGuard:
@@ -141,8 +165,11 @@ class FileGuard:
             trial = np.where(restored, original, decoded)
             found, alerts = self._decoded.judge(replace(self._frame, samples=trial))
             wrong = np.asarray(trial != original)
-            differing = _unmatched_ns(self._alerts, alerts) + _unmatched_ns(alerts, self._alerts)
-            causes = [self._cause(time_ns, wrong, _REACHES_S) for time_ns in differing]
+            differing = _unmatched(self._alerts, alerts) + _unmatched(alerts, self._alerts)
+            if (beats := self._misjudged_beats(differing, found.wide, wrong)) is not None:
+                restored |= beats
+                continue
+            causes = [self._cause(alert.raised_ns, wrong, _REACHES_S) for alert in differing]
             calmer_ns = found.times_ns[self._findings.understated_by(found)].tolist()
             causes += [self._cause(time_ns, wrong, _REACHES_S[:1]) for time_ns in calmer_ns]
             if not any(causes):
@@ -151,6 +178,26 @@ class FileGuard:
                 restored[cause] = True
         self._decoded.judge(self._frame)
         return np.ones_like(restored)
+
+    def _misjudged_beats(self, differing: list[Alert], seen: Series, wrong: Mask) -> Mask | None:
+        """The complexes behind an alert on their width, which cost far less than its minutes."""
+        frame, wide, beats_ns = self._frame, self._findings.wide, self._findings.beats_ns
+        raised_ns = [
+            a.raised_ns for a in differing if _WIDE in _shipped_rules().rules[a.rule].shapes
+        ]
+        if not raised_ns:
+            return None
+        disputed_ns = np.r_[_disputed_ns(wide, seen), _disputed_ns(seen, wide)]
+        ages_s = np.subtract.outer(raised_ns, disputed_ns) / SECOND
+        disputed_ns = disputed_ns[((ages_s >= 0) & (ages_s <= _WIDE_BEFORE_S[0])).any(axis=0)]
+        edges_s = np.add.outer(_WIDE_BEAT_S, (beats_ns - frame.start_ns) / SECOND)
+        edges = np.rint(edges_s * frame.rate_hz).astype(np.int64)
+        for reach_s in _WIDE_REACHES_S:
+            since, until = (beats_ns.searchsorted(disputed_ns - s * SECOND) for s in (reach_s, 0))
+            firsts, stops = edges[:, mask_of(since, until, len(beats_ns))]
+            if (cause := wrong & mask_of(firsts, stops, len(wrong))).any():
+                return cause
+        return None
 
     def _cause(self, time_ns: int, wrong: Mask, reaches_s: tuple[int, ...]) -> slice | None:
         """The shortest stretch before a time that is not yet exact."""
@@ -171,15 +218,27 @@ class LiveGuard:
     """
 
     def __init__(self, rate_hz: float) -> None:
-        self._follower, self._step_ns = _Follower(), SECOND / rate_hz
+        self._follower, self._step_ns = Follower(), SECOND / rate_hz
         self._heard = self._packed = 0
         self._near_ns: Times = np.empty(0, np.int64)
+        self._wide_ns: Times = np.empty(0, np.int64)
 
     def hear(self, frame: Waveform) -> None:
         """Take in samples as they come, which is a little ahead of the packets."""
-        found = self._follower.follow(replace(frame, start_ns=round(self._heard * self._step_ns)))
+        start_ns = round(self._heard * self._step_ns)
+        _, found = self._follower.follow(replace(frame, start_ns=start_ns))
         self._heard += len(frame.samples)
-        self._near_ns = np.r_[self._near_ns, found.times_ns[found.near_alarm()]]
+        widening_ns = self._widening_ns(found.wide.times_ns[found.wide.values == 1])
+        self._near_ns = np.r_[self._near_ns, found.times_ns[found.near_alarm()], widening_ns]
+
+    def _widening_ns(self, wide_ns: Times) -> Times:
+        """Those of these wide beats that are news, so that a lasting block costs no battery."""
+        if not len(wide_ns):
+            return wide_ns
+        known_ns = np.r_[self._wide_ns, wide_ns]
+        firsts, stops = (known_ns.searchsorted(wide_ns - s * SECOND) for s in _WIDE_BEFORE_S)
+        self._wide_ns = known_ns[firsts[-1] :]
+        return np.asarray(wide_ns[firsts == stops])
 
     def needs_exact(self, count: int) -> bool:
         """For the next packet, which has this many samples."""
