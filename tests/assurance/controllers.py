@@ -1,6 +1,7 @@
 """Controllers as users write them, good and bad."""
 
 import math
+import threading
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Recurrent:
 
 
 trained = Recurrent()
+uncopyable = Recurrent()
+uncopyable.lock = threading.Lock()
 
 
 def with_a_closure():

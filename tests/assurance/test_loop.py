@@ -78,6 +78,7 @@ def test_a_controller_that_gives_no_command_leaves_the_rate_and_breaks_a_require
         ("returns_nan", r"returned Dose\(basal_u_per_h=nan.* at 06:00"),
         ("returns_a_number", r"returned 1.0 .*return Dose\("),
         ("exits", "SystemExit"),
+        ("uncopyable", "cannot be copied for each run .* name its class"),
         ("absent", "has no function 'absent'"),
     ],
 )
@@ -111,6 +112,12 @@ def test_a_formula_that_the_run_cannot_decide_is_no_pass(formula, message):
     [requirement] = choose(None, [formula])
     with pytest.raises(InputError, match=message):
         requirement.robustness(run("proportional")[0])
+
+
+@pytest.mark.parametrize("formula", ["always(glucose > 3.9)", "always(10 >= reading)"])
+def test_a_limit_in_mmol_l_is_refused(formula):
+    with pytest.raises(InputError, match="is read in mg/dL"):
+        choose(None, [formula])
 
 
 def test_a_run_can_be_judged_after_ctrl_c_came_in_the_middle_of_another(monkeypatch):

@@ -10,7 +10,7 @@ from scipy import stats
 from benchmarks.risk import coverage
 from vitalward.assurance import risk
 from vitalward.assurance.falsification.adversary import Scenarios
-from vitalward.assurance.loop import Loop, load_requirements, virtual_patient
+from vitalward.assurance.loop import Loop, load_controller, load_requirements, virtual_patient
 from vitalward.errors import InputError
 from vitalward.signals.times import HOUR
 
@@ -89,7 +89,15 @@ def test_the_command_fails_when_the_bound_is_short_of_what_was_asked(vitalward):
 def test_ctrl_c_reports_the_runs_that_were_finished(vitalward):
     controller = f"{CONTROLLERS}:interrupted_in_the_100th_hour"
     done = vitalward("assure", "risk", "--controller", controller, "--duration", "1h", status=130)
-    assert "99 runs." in done.stdout
+    assert "98 runs." in done.stdout
+
+
+def test_runs_that_are_not_independent_get_no_bound():
+    loop = Loop(virtual_patient(1), load_controller(f"{CONTROLLERS}:remembers_other_runs"))
+    with pytest.raises(InputError, match="answered differently"):
+        next(risk.usual_runs(lambda _: loop, 0))
+    with pytest.raises(InputError, match="answered differently"):
+        risk.safe_regions(Scenarios.of(loop, HOUR, {}), [], ["meal1_g", "sensitivity"])
 
 
 def test_only_training_imports_torch():

@@ -123,7 +123,8 @@ def usual_runs(loops: Callable[[int], Loop], seed: int, duration_ns: int = DAY) 
     """Independent days from the Markov chain. `loops` gives the loop of each run, by its number."""
     for run in count():
         loop, random = loops(run), np.random.default_rng((seed, run, _DAYS))
-        yield loop.run(drawn_day(loop.patient, duration_ns // STEP_NS, random)[0])
+        trace = loop.run(drawn_day(loop.patient, duration_ns // STEP_NS, random)[0])
+        yield trace if run else loop.confirm(trace)
 
 
 def measure(
@@ -200,10 +201,11 @@ def safe_regions(
     xs, ys = (np.linspace(*scenarios.ranges[name], side + 1).round(9).tolist() for name in axes)
 
     def traces() -> Iterator[Trace]:
-        for place in cycle(places):
+        for run, place in enumerate(cycle(places)):
             point = random.random(scenarios.size)
             point[columns] = (point[columns] + place) / side
-            yield scenarios.run(point)
+            trace = scenarios.run(point)
+            yield trace if run else scenarios.loop.confirm(trace)
 
     def cell(index: int, scores: Values) -> Cell:
         (x, y), own = places[index], scores[index :: len(places)]

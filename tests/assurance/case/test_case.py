@@ -16,10 +16,12 @@ from vitalward.assurance.case.argument import argue
 from vitalward.assurance.case.evidence import Dossier, Leaf, Result, gather, read_dossier
 from vitalward.assurance.case.outcomes import Forecaster
 from vitalward.assurance.case.sources import Options, Sources
+from vitalward.assurance.loop import virtual_patient
 from vitalward.assurance.training.examples import series_of
 from vitalward.assurance.training.plain import SIZES, PlainNetwork, plain_examples
 from vitalward.assurance.verification.forecasters import plain_subject
 from vitalward.errors import InputError
+from vitalward.simulator.person import encode_person
 
 RULES = """\
 version: 1
@@ -112,6 +114,11 @@ def test_a_changed_input_makes_only_its_own_leaves_stale(made, vitalward, tmp_pa
     assert elements(out) == elements(made / "out")
 
 
+def test_a_check_refuses_inputs_that_it_would_not_look_at(made, vitalward):
+    check = "assure", "case", "--check", "--out", made / "out", "--controller", "new.py:dose"
+    assert "--controller would go unchecked" in vitalward(*check, status=2).stderr
+
+
 def test_each_hash_follows_its_input(tmp_path):
     model, description = write(tmp_path)
     (own := tmp_path / "own.py").write_text("def dose(seen): return 1, 0\n")
@@ -193,8 +200,16 @@ def test_a_virtual_stranger_supports_nothing_about_a_real_person(simulated):
     assert (own.status, other.status, other.summary) == (
         "supported",
         "undeveloped",
-        "no personal model",
+        "a personal model is missing",
     )
+
+
+def test_one_persons_model_supports_nothing_about_two_people(simulated, tmp_path):
+    (path := tmp_path / "anna.json").write_bytes(encode_person(virtual_patient(1), {}))
+    options = Options(persons=[path], budget=5)
+    for count, status in ((1, "supported"), (2, "undeveloped")):
+        sources = Sources(options, lambda count=count: simulated.people * count)
+        assert results(controller.leaves(sources), "RQ-MaximumBasal")[0].status == status
 
 
 def test_a_controller_that_returns_nan_is_named(tmp_path):

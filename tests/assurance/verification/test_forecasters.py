@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -91,5 +93,16 @@ def test_the_command_takes_onnx_with_ranges_and_limits(vitalward, tmp_path):
     assert (
         "like --range glucose=70:180" in vitalward(*verify, "--range", "carbs=9:1", status=2).stderr
     )
+    assert "not mmol/L" in vitalward(*verify, "--range", "glucose=4:10", status=2).stderr
     with pytest.raises(InputError, match="give --inputs FILE"):
         load_subject(model, None)
+
+
+@pytest.mark.parametrize("package", ["highspy", "onnx"])
+def test_a_missing_extra_is_named(package, tmp_path):
+    code = f"import sys; sys.modules['{package}'] = None; from vitalward.cli import main; main()"
+    model, description = write(tmp_path)
+    command = [sys.executable, "-c", code, "assure", "verify", model, "--inputs", description]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert f"needs {package}: pip install" in done.stderr

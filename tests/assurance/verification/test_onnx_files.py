@@ -126,6 +126,7 @@ def test_what_cannot_be_verified_is_named(tmp_path, body, message):
     [
         ("carbs, steps: 2", "carbs, steps: 3", "describes 9 inputs and .* takes 8"),
         (", range: [0, 1]", "", "net.yaml:6: exercise needs a range"),
+        ("signal: glucose", "signal: glucose, range: [0, 1]", "give the range in mg/dL"),
         ("signal: glucose", "signal: carbs", "must have glucose once"),
         ("signal: carbs", "signal: carb", "net.yaml:5"),
         ("[10, 30]", "[30, 10]", "net.yaml:7: minutes must rise"),

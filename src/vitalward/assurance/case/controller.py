@@ -69,12 +69,12 @@ def _on_a_stranger(leaf: Leaf) -> Result:
     """A fault on any plausible patient is a fault. Its absence says little about this one."""
     result = leaf.run()
     details = [
-        f"On a virtual patient: {result.summary}.",
+        f"On the patients simulated: {result.summary}.",
         "Fit a model of each person with `assure fit`, and give it with --person.",
     ]
     if result.status != "supported":
         return replace(result, details=[*details, *result.details])
-    return Result("undeveloped", "no personal model", details)
+    return Result("undeveloped", "a personal model is missing", details)
 
 
 def _search(
@@ -93,7 +93,9 @@ def _search(
     simulations = sum(run.simulations for run in runs.values())
     details = [f"STL: {requirement.formula}"]
     if alarmed := sum(run.alarmed for run in runs.values()):
-        details.append(f"{alarmed:,} violations were set aside, because an alert came in time.")
+        details.append(
+            f"{alarmed:,} violations were set aside: an alert came in time, or the run ended first."
+        )
     if worst.falsified:
         cause = worst.as_json()["critical"]
         values = ", ".join(

@@ -57,7 +57,11 @@ class Sources:
     ) -> None:
         self.options, self._recorded = options, recorded
         self.is_simulated = not (recorded or options.data_dir)
-        self.is_personal = self.is_simulated or bool(options.persons)
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether the simulator has a model for each of the people."""
+        return self.is_simulated or len(self.options.persons) >= len(self.people)
 
     @cached_property
     def subject(self) -> Subject:

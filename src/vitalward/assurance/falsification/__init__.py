@@ -127,11 +127,7 @@ def falsify(
     if search.best is None:
         return Falsification(requirement, outcome, *counts, None, None)
     (_, least), point, trace = search.best
-    if not np.allclose(loop.run(trace.day).log, trace.log):
-        raise InputError(
-            "the controller answered differently when the same day was run again: keep its state "
-            "in an object and not in the module, and seed any randomness when the object is made"
-        )
+    loop.confirm(trace)
     found = Falsification(requirement, outcome, *counts, least, trace)
     if drawn:
         found = replace(found, log_likelihood=drawn.draw(point)[1])

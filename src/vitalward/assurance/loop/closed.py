@@ -12,6 +12,7 @@ from vitalward.assurance.loop import days, plant
 from vitalward.assurance.loop.controllers import ask
 from vitalward.assurance.loop.days import ANNOUNCED, DAY_COLUMNS, START, Values
 from vitalward.assurance.loop.plant import ACTED, BASAL, BOLUS, READING
+from vitalward.errors import InputError
 from vitalward.signals.frames import Frame, Readings
 from vitalward.simulator.cgm import as_reported
 from vitalward.simulator.controllers import BasalBolus, Controller
@@ -136,3 +137,13 @@ class Loop:
             row[BASAL] = basal_u_per_h
 
         return _simulate([self.patient], self.bodies, day[None], pump, self.whole_readings)[0]
+
+    def confirm(self, trace: Trace) -> Trace:
+        """Run its day again. A controller that remembers other runs makes them all worthless."""
+        if not np.allclose(self.run(trace.day).log, trace.log):
+            raise InputError(
+                "the controller answered differently when the same day was run again: keep its "
+                "state in an object and not in the module or a closure, and seed any randomness "
+                "when the object is made"
+            )
+        return trace

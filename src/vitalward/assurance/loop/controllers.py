@@ -43,7 +43,17 @@ def load_controller(name: str | None) -> Callable[[], Controller]:
     makes = inspect.isclass(found) or not as_input_error(
         lambda: inspect.signature(found).parameters
     )
-    return partial(as_input_error, found if makes else partial(copy.deepcopy, found))
+    return partial(as_input_error, found) if makes else partial(_copied, name, found)
+
+
+def _copied(name: str, controller: Controller) -> Controller:
+    try:
+        return copy.deepcopy(controller)
+    except Exception as error:
+        raise InputError(
+            f"{name} cannot be copied for each run ({error!s:.120}): name its class, or a function "
+            "without arguments that makes it"
+        ) from None
 
 
 def ask(

@@ -22,6 +22,7 @@ from vitalward.signals.times import FOREVER, format_duration
 SHIPPED_FILE = Path(__file__).with_suffix(".yaml")
 # The shipped requirements on what happens to the patient, as against what the controller does.
 OUTCOMES = ("NoSevereLow", "LowsAreShort", "HighsAreShort")
+_GLUCOSES, _LEAST_MG_DL = ("glucose", "reading", "predicted"), 20
 
 
 class Run(Protocol):
@@ -90,9 +91,20 @@ def loop_formula(text: str) -> Formula:
         raise InputError(
             f"the loop has no signal {unknown[0][:40]}; {suggest(unknown[0], SIGNALS)}"
         )
+    for low in filter(_is_in_mmol_l, formula.walk()):
+        raise InputError(f"{low} is read in mg/dL: multiply a limit in mmol/L by 18")
     if not formula.future_ns:
         raise InputError(f"this is judged at the start of a run only; write always({formula})")
     return formula
+
+
+def _is_in_mmol_l(part: Formula) -> bool:
+    """Such a floor would be met by every run."""
+    return (
+        part.group == "COMPARE"
+        and any(side.name in _GLUCOSES for side in part.operands)
+        and any(side.op == "number" and 0 < side.value < _LEAST_MG_DL for side in part.operands)
+    )
 
 
 class _Entry(msgspec.Struct):

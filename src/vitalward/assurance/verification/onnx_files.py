@@ -103,6 +103,9 @@ def _read_description(path: Path) -> _Description:
         if len(ends) != 2 or ends[0] > ends[1]:
             message = f"{signal.signal} needs a range; write `range: [least, most]`"
             file.error(("inputs", index, "range"), message)
+        elif signal.signal == "glucose" and ends[1] < NATURAL_RANGES["glucose"][0]:
+            message = "no sensor reads that low; give the range in mg/dL, before any scaling"
+            file.error(("inputs", index, "range"), message)
     if said.interleaved and len({signal.steps for signal in said.inputs}) > 1:
         file.error(("interleaved",), "interleaved signals must have equal steps; make them so")
     if min(np.diff([0, *said.output.minutes]), default=0) <= 0:

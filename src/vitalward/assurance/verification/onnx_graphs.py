@@ -5,12 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx.reference import ReferenceEvaluator
 
 from vitalward.assurance.verification.network import Floats, Traced, Tracer, affine
 from vitalward.errors import InputError
+
+try:
+    import onnx
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    from onnx.reference import ReferenceEvaluator
+except ImportError:
+    raise InputError("an ONNX file needs onnx: pip install 'vitalward[assurance]'") from None
 
 _MOST_BYTES = 256 * 2**20
 _FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE

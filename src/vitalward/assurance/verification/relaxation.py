@@ -7,13 +7,18 @@ An expression is a row of coefficients: a constant, then one for each column.
 
 from typing import Any, NamedTuple
 
-import highspy
 import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.assurance.verification.bounds import Bounds, Envelope
 from vitalward.assurance.verification.network import Floats, Layer, Network
 from vitalward.assurance.verification.queries import Region
+from vitalward.errors import InputError
+
+try:
+    import highspy
+except ImportError:
+    raise InputError("verifying needs highspy: pip install 'vitalward[assurance]'") from None
 
 _OPTIONS: dict[str, bool | str | int] = {
     "output_flag": False,

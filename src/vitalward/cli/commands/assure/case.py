@@ -31,6 +31,7 @@ _note = partial(typer.echo, err=True)
 @reads_recordings
 def case(
     reading: Reading,
+    context: typer.Context,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="For case.html, case.yaml and evidence.json.")
     ],
@@ -72,6 +73,11 @@ def case(
     from vitalward.signals.times import SECOND, parse_duration
 
     if check:
+        if given := _inputs_given(context):
+            raise InputError(
+                f"--check reads the inputs that the case names, so {given[0]} would go unchecked: "
+                "drop it, or make the case again with it"
+            )
         dossier = read_dossier(out)
         try:
             sources = _sources(dossier.options)
@@ -114,6 +120,16 @@ def case(
     _print(dossier, output)
     _note(f"wrote {out / 'case.html'} and {out / 'case.yaml'}")
     raise typer.Exit(shared.INTERRUPTED if is_interrupted else 0)
+
+
+def _inputs_given(context: typer.Context) -> list[str]:
+    return [
+        option.opts[0]
+        for option in context.command.params
+        if option.name not in ("out", "check", "output")
+        and (source := context.get_parameter_source(option.name or ""))
+        and source.name == "COMMANDLINE"
+    ]
 
 
 def _sources(options: dict[str, Any]) -> "Sources":

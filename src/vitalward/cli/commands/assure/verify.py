@@ -61,6 +61,8 @@ def verify(
         if name not in (known := [*PROPERTIES, "all"]):
             raise InputError(f"--property {name[:40]}: is not a property; {suggest(name, known)}")
     spans = _settings("--range", ranges, [*NATURAL_RANGES, "exercise"], "glucose=70:180")
+    if "glucose" in spans and spans["glucose"][1] < NATURAL_RANGES["glucose"][0]:
+        raise InputError("--range glucose: no sensor reads that low; give mg/dL, not mmol/L")
     amounts = _settings("--limit", limits, [*PROPERTIES], "rate=30")
     check = Check(
         load_subject(model, inputs),
