@@ -39,7 +39,7 @@ class Postgres:
 
     def __enter__(self):
         # pytest's own folders are closed to other users.
-        self.folder = Path(tempfile.mkdtemp(prefix="vitalward-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="vitalward-postgres-", dir="/tmp"))
         if self._as:
             os.chown(self.folder, self._as["user"], self._as["group"])
         (self.folder / "password").write_text(PASSWORD)

@@ -15,6 +15,7 @@ PRIORITIES: dict[str, Priority] = {
     "BrokerUnreachable": "high",
     "DeliveryFailing": "high",
     "DiskLow": "medium",
+    "ForecastModelRefused": "medium",
 }
 # DiskLow is raised with this many reserves left.
 DISK_WARNING = 4

@@ -41,6 +41,8 @@ async def keep_running(
         except (Away, DBAPIError) as error:
             if (url := address_in(settings.data_dir)) is None:
                 raise
+            if daemon.ward and not daemon.ward.is_fenced:  # it was stopping, and the log has it all
+                return daemon
             why = str(error) if isinstance(error, Away) else cause(error)
             log.warning("waiting for the database: %s", why)
             # One failure of a server that is up may only be our own slow start.

@@ -103,7 +103,7 @@ class Wire:
     """Stands in for a connection to NATS."""
 
     def __init__(self):
-        self.sent = b""
+        self.sent, self.had_session = b"", True
 
     def send(self, data):
         self.sent += data
@@ -115,9 +115,9 @@ class Wire:
 @pytest.fixture
 def nats(monkeypatch):
     """`deliver` hands a message to a worker that has just connected to ada's partition."""
-    own = SimpleNamespace(clock_s=0.0, link=Wire(), misrouted=[])
+    own = SimpleNamespace(clock_s=0.0, link=Wire(), failed=[])
     monkeypatch.setattr(sessions, "time", SimpleNamespace(monotonic=lambda: own.clock_s))
-    own.sessions = sessions.Sessions([], "s", 16, 3, asyncio.sleep, lambda: own.misrouted.append(1))
+    own.sessions = sessions.Sessions([], "s", 16, 3, asyncio.sleep, own.failed.append)
 
     def connect(role, client_id, subscription):
         subscription.made(own.link)
@@ -170,4 +170,11 @@ def test_a_worker_that_takes_nothing_stops_reading(nats):
 def test_a_message_in_another_partition_than_its_patients_is_not_monitored(nats):
     nats.clock_s = 4.0
     nats.deliver(b"1", b"{}", patient="p0")
-    assert (nats.sessions.pending, nats.misrouted, nats.link.sent) == (0, [1], b"1")
+    assert (nats.sessions.pending, nats.link.sent) == (0, b"1")
+    assert nats.failed == ["the partitioning in NATS"]
+
+
+def test_a_session_that_nats_has_lost_is_not_made_anew_in_silence(nats):
+    nats.link.had_session = False
+    nats.sessions.open([OWN + 1])
+    assert nats.failed == ["keeping a partition's session in NATS"]

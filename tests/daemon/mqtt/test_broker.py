@@ -171,3 +171,20 @@ async def test_tls_needs_the_right_authority(tmp_path, free_port, program):
             for payload in payloads:
                 await ada.publish(ADA, payload, qos=1)
             assert [message.payload for message in await collect(broker, 4)] == payloads
+
+
+@in_loop
+async def test_a_connection_that_ends_as_it_is_accepted_is_made_again():
+    async def serve(reader, writer):
+        writers.append(writer)
+        await reader.read(1_000)
+        writer.write(packets.connack(packets.Answer.ACCEPTED))
+        if len(writers) > 1:
+            await reader.read(1_000)
+        writer.close()
+
+    writers = []
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        address = parse_url(f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        async with broker_module.Outlet([address], "test") as outlet:
+            await until(lambda: len(writers) > 1 and outlet.connected)

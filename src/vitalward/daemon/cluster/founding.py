@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 # NATS takes some seconds to elect its leaders after it starts.
 PATIENCE_S = 90.0
-_PROBES, _AT_ONCE = 64, 8
+_PROBES, _AT_ONCE, _REFUSALS = 64, 8, 10
 _PROBE_PATIENCE_S = 20.0
 
 
@@ -81,12 +81,14 @@ def _split(connection: Connection, count: int) -> str:
 
 async def persist(addresses: Sequence[Address], work: Callable[[Address], Awaitable[None]]) -> None:
     deadline_s = time.monotonic() + PATIENCE_S
-    for address in itertools.cycle(addresses):
+    for tries, address in enumerate(itertools.cycle(addresses)):
         try:
             return await work(address)
         except (aiomqtt.MqttError, PermissionError) as error:
             mend = mend_for(error, f"{PARTITION_TOPICS}#")
-            if mend or time.monotonic() > deadline_s:
+            # NATS also refuses a subscription that it cannot store yet.
+            is_final = mend and not (isinstance(error, PermissionError) and tries < _REFUSALS)
+            if is_final or time.monotonic() > deadline_s:
                 raise InputError(
                     f"{address}: {error}: {mend or 'check NATS and its log'}"
                 ) from None

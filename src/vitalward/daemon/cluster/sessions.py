@@ -46,6 +46,7 @@ class _Session:
         self.prefix = f"{PARTITION_TOPICS}{partition}/"
         self.opened_s = time.monotonic()
         self.is_started = False
+        self.lost_s = math.inf  # when our own last connection ended
         self.reset()
 
     def reset(self) -> None:
@@ -72,7 +73,7 @@ class Sessions(Outlet):
     patients are loaded.
 
     `may_connect` is asked before each connection, which takes the session from whoever has it.
-    `misrouted` is called for a message in another partition than its patient's, which is dropped.
+    `impair` is told what fails, when messages have been lost to a fault in NATS or its settings.
     """
 
     def __init__(
@@ -82,11 +83,11 @@ class Sessions(Outlet):
         count: int,
         ack_wait_s: float,
         may_connect: Callable[[], Awaitable[bool]],
-        misrouted: Callable[[], None],
+        impair: Callable[[str], None],
     ) -> None:
         super().__init__(addresses, f"vitalward-{secrets.token_hex(8)}")
         self._secret, self._count, self._hold_s = secret, count, ack_wait_s + HOLD_MARGIN_S
-        self._may_connect, self._misrouted = may_connect, misrouted
+        self._may_connect, self._impair = may_connect, impair
         self._sessions: dict[int, _Session] = {}  # the longest unserved first
         self._connecting: dict[int, asyncio.Task[None]] = {}
         self._forget_s = 0.0
@@ -122,12 +123,19 @@ class Sessions(Outlet):
         }
 
     async def _prepare(self, session: _Session) -> None:
+        if session.link:
+            session.lost_s = time.monotonic()
         session.reset()
         while not await self._may_connect():  # noqa: ASYNC110
             await asyncio.sleep(1)
 
     def _hold(self, session: _Session, link: Link) -> None:
-        session.link, session.held_until_s = link, time.monotonic() + self._hold_s
+        """Another worker was sent messages until now, and we only until we lost the session."""
+        if not link.had_session:
+            self._impair("keeping a partition's session in NATS")
+        clock_s = time.monotonic()
+        due_s = min(session.lost_s, clock_s) + self._hold_s
+        session.link, session.held_until_s = link, max(due_s, clock_s + 2 * HOLD_MARGIN_S)
 
     @property
     def connected(self) -> bool:
@@ -188,7 +196,7 @@ class Sessions(Outlet):
         message.topic = wire.IN_TOPICS + message.topic[len(session.prefix) :]
         if partition_of(patient := patient_in(message), self._count) != partition:
             message.origin.send(message.receipt)
-            self._misrouted()
+            self._impair("the partitioning in NATS")
             return
         if message.receipt:
             if session.is_repeat(mark := _mark(message)):

@@ -35,6 +35,7 @@ LOOK_EVERY_S = 0.5
 JOIN_S = 1.0
 NOTICES_EVERY_S = 0.1
 UNOWNED_PATIENCE_S = 15.0
+RETRY_DAMAGED_S = 30.0
 
 
 def name_of(settings: Settings) -> str:
@@ -80,12 +81,13 @@ class Worker:
             founded.partitions,
             settings.cluster.seconds("ack_wait"),
             lease.renew,
-            self._misrouted,
+            self._impair,
         )
         self._daemon, self._storage = daemon, daemon.storage
         self._lease_s = settings.cluster.seconds("lease")
         self._held: set[int] = set()
-        self._running: set[str] = {name}
+        self._retry_s: dict[int, float] = {}
+        self._failed: set[str] = set()  # each is logged once, since a device can repeat it at will
         lease.when_lost.append(lambda: self.sessions.close(self._held))
         for metric, text, value in (
             ("owned", "Partitions whose lock this worker holds.", lambda: len(self._held)),
@@ -105,20 +107,28 @@ class Worker:
             return f"{waiting} of {self.share.count} partitions are being taken over"
         return None
 
-    def _misrouted(self) -> None:
-        self._daemon.metrics.refused.labels("topic").inc()
+    def _impair(self, part: str) -> None:
+        if part not in self._failed:
+            self._failed.add(part)
+            log.error(
+                "%s has failed, and messages may have been dropped: see docs/cluster.md", part
+            )
         if ward := self._daemon.ward:
-            ward.impair("the partitioning in NATS")
+            ward.impair(part)
 
     async def run(self, ward: "Ward") -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._watch())
-            tasks.create_task(self._lead(ward))
-            try:
+        """However it fails, it must not keep partitions that it will not monitor."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._watch())
+                tasks.create_task(self._lead(ward))
                 await self._balance(ward)
-            except DBAPIError as error:
+        except ExceptionGroup as group:
+            if isinstance(error := group.exceptions[0], DBAPIError):
                 log.warning("giving up every partition: %s", cause(error))
-                await self._storage.cut_off()
+            else:
+                log.error("giving up every partition", exc_info=error)
+            await self._storage.cut_off()
 
     async def _watch(self) -> None:
         """It only reads, since our own writes may be waiting for a frozen worker's turn to end."""
@@ -130,7 +140,7 @@ class Worker:
 
         while not self._storage.database.is_cut_off:
             with suppress(DBAPIError):
-                self._running, _, self.owners = await self._storage.read(look)
+                self.owners = (await self._storage.read(look)).owners
             await asyncio.sleep(LOOK_EVERY_S)
 
     async def _balance(self, ward: "Ward") -> None:
@@ -145,20 +155,35 @@ class Worker:
                 take = partial(locks.take, kind=locks.PARTITION, key=partition)
                 if len(self._held) < wanted and await write(take):
                     self._held.add(partition)
-            if gained := self._held - self.share.partitions:
-                await self._adopt(ward, frozenset(gained))
+            if gained := self._next_to_adopt():
+                await self._adopt(ward, gained)
             elif surplus := sorted(self._held)[wanted:]:
                 await self._give_up(ward, frozenset(surplus))
             elif not self.delay and (not free or len(self._held) == wanted):
                 self.has_settled = True
             await asyncio.sleep(LOOK_EVERY_S)
 
+    def _next_to_adopt(self) -> frozenset[int]:
+        """Those that have failed to load go one at a time, so a damaged one holds up no other."""
+        waiting, clock_s = self._held - self.share.partitions, time.monotonic()
+        due = sorted(one for one in waiting if self._retry_s.get(one, 0.0) <= clock_s)
+        return frozenset([one for one in due if one not in self._retry_s] or due[:1])
+
     async def _adopt(self, ward: "Ward", gained: frozenset[int]) -> None:
         """As a restart would, but in a pipeline apart, while our own patients are monitored."""
         began_s, share = time.monotonic(), Share(self.share.count, gained)
         self.sessions.open(gained)
         handling, policy = self._daemon.handling, ward.pipeline.policy
-        journal = await asyncio.to_thread(self._daemon.restore, policy, handling.terms, share)
+        try:
+            journal = await asyncio.to_thread(self._daemon.restore, policy, handling.terms, share)
+        except DBAPIError:
+            raise
+        except Exception:
+            log.exception("partitions %s cannot be loaded", sorted(gained))
+            ward.impair("loading a partition")
+            pause_s = RETRY_DAMAGED_S if len(gained) == 1 else 0.0
+            self._retry_s |= dict.fromkeys(gained, time.monotonic() + pause_s)
+            return
         spent_s = time.monotonic() - began_s
         # Until their messages flow, time must not pass for these patients.
         await self.sessions.hold(gained)
@@ -215,6 +240,7 @@ class Worker:
     async def _review_conditions(self, ward: "Ward") -> None:
         """Show the other workers' alerts about themselves, and end those of any that has gone."""
         shown = await self._storage.read(lambda c: cases.on_screen(c, [SYSTEM], MOST_ENDED))
+        running = (await self._storage.read(locks.roll)).running if shown else set()
         if {case.alert.id: case for case in shown} != ward.screen.by_patient.get(SYSTEM, {}):
             ward.screen.review_at(SYSTEM, 0)
         ward.report(
@@ -222,6 +248,6 @@ class Worker:
                 alert.resolved_at(time.time_ns())
                 for alert, _ in shown
                 if alert.resolved_ns is None and alert.rule in PRIORITIES
-                if alert.evidence.get("worker") not in self._running
+                if alert.evidence.get("worker") not in running
             ]
         )

@@ -152,7 +152,7 @@ class Outlet:
         tried: asyncio.Future[None] | None,
     ) -> None:
         """`tried` is settled by the first attempt."""
-        delay_s, reported = _FIRST_RETRY_S, ""
+        delay_s, reported, has_connected = _FIRST_RETRY_S, "", False
         while True:
             if subscription:
                 await subscription.prepare()
@@ -163,6 +163,9 @@ class Outlet:
                     if subscription:
                         await subscribe(link, subscription.topics)
                         subscription.made(link)
+                        if has_connected and not link.had_session:
+                            log.error("%s lost our session, and what was sent meanwhile", address)
+                        has_connected = True
                     self._links[role] = link
                     if reported:
                         log.info("connected to %s (%s)", address, role)

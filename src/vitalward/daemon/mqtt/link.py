@@ -52,6 +52,7 @@ class Link(aiomqtt.Client):
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
         self.pending_calls_threshold = 0xFFFF
+        self.had_session = False
         self._deliver = deliver
         self._paused = self._is_abandoned = False
         self._unread: io.BytesIO | None = None
@@ -79,16 +80,26 @@ class Link(aiomqtt.Client):
 
     async def lost(self) -> None:
         """Raises MqttError when the connection ends."""
+        if not self._client.socket():  # aiomqtt forgets an end that comes while it logs in
+            self.abandon()
+            raise aiomqtt.MqttError("the connection was closed as soon as it was accepted")
         await anext(self.messages)
 
     def abandon(self) -> None:
         """aiomqtt leaves the socket open after a login that fails or a read that raises."""
         self._is_abandoned = True
-        if self._disconnected.done() and not self._disconnected.cancelled():
-            self._disconnected.exception()  # or asyncio logs that nobody looked
-        elif not self._disconnected.done():
+        if not self._disconnected.done():
             self._disconnected.set_result(None)
         self._client._sock_close()
+
+    def _on_connect(self, client: Client, userdata: Any, flags: Any, *more: Any) -> None:
+        self.had_session = flags.session_present
+        super()._on_connect(client, userdata, flags, *more)
+
+    def _on_disconnect(self, *details: Any) -> None:
+        super()._on_disconnect(*details)
+        if self._disconnected.done() and not self._disconnected.cancelled():
+            self._disconnected.exception()  # or asyncio may log that nobody looked
 
     def _on_message(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
         if self._deliver:
@@ -109,8 +120,8 @@ class Link(aiomqtt.Client):
         """aiomqtt would watch the socket's number even if it has been closed by then."""
 
         def watch() -> None:
-            if self._client.socket() is sock:
-                self._loop.add_writer(sock.fileno(), self._guarded, self._client.loop_write)
+            if (own := self._client.socket()) and own is sock:
+                self._loop.add_writer(own.fileno(), self._guarded, self._client.loop_write)
 
         self._loop.call_soon_threadsafe(watch)
 
