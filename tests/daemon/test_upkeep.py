@@ -3,13 +3,16 @@
 import re
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
 from tests.daemon.mqtt.rig import connect
+from tests.daemon.nightscout.site import MockSite, now_ms
 from tests.daemon.running import until
 from tests.daemon.scenario import one_second_frames
-from tests.store.operations.stocked import command
+from tests.daemon.web.api import Api, glucose
+from tests.store.operations.stocked import GONE, command, contents
 from vitalward.daemon.mqtt import packets
 from vitalward.security.keys import DeviceKey, Grant
 from vitalward.security.sealing import Sealer
@@ -49,12 +52,12 @@ def send_sealed(daemon, url, messages):
     device.flush()
 
 
-def test_a_backup_of_a_running_daemon_restores_and_an_erasure_spares_the_others(start, tmp_path):
+def test_a_backup_of_a_running_daemon_restores_with_what_was_only_in_the_log(start, tmp_path):
     old = start("old")
     url, sealed = pair(old, "ada")
     with old:
         send_sealed(old, url, sealed[:1])
-        old.device("Zelda_Quill").send(low("Zelda_Quill")).flush()
+        old.device("bob").send(low("bob")).flush()
         with old.database.write() as connection:
             ages_ns = np.array([40, 20, 0]) * DAY
             trend = Readings("ada", "heart_rate", time.time_ns() - ages_ns, ages_ns / DAY)
@@ -70,19 +73,49 @@ def test_a_backup_of_a_running_daemon_restores_and_an_erasure_spares_the_others(
         assert not new.metric("messages_refused_total")
         until(lambda: new.metric("rows_expired_total"))
         assert new.samples("ada", "heart_rate")[1].tolist() == [20, 0]
+        assert new.samples("bob", "glucose")[1].tolist() == [45]
+        assert "GlucoseUrgentLow" in new.request("/api/alerts", token=new.token())[1]
 
-        token, bob = new.token(), new.device("bob")
-        assert "Zelda_Quill" in new.request("/api/alerts", token=token)[1]
-        assert command(new.data_dir, "erase", "Zelda_Quill", "--yes").exit_code == 0
-        bob.send(low("bob")).flush()
-        for path in ("/api/alerts", "/api/patients"):
-            until(lambda: "bob" in new.request(path, token=token)[1])  # noqa: B023
-            assert "Zelda_Quill" not in new.request(path, token=token)[1]
-        assert new.process.poll() is None and new.metric("patients") == 2
-        assert command(new.data_dir, "audit", "verify").exit_code == 0
-        assert new.stop() == 0
-        held = b"".join(path.read_bytes() for path in new.data_dir.iterdir())
-        assert b"bob" in held and b"Zelda_Quill" not in held and "Zelda_Quill" not in new.log
+
+def test_an_erasure_leaves_nothing_of_a_patient_who_is_sending_and_stops_nobody_else(start):
+    with MockSite() as site:
+        site.entry(now_ms() - 60_000, 110)
+        daemon = start(settings=f"nightscout: [{{url: '{site.url}', patient: {GONE}, every: 1s}}]")
+        with daemon:
+            api = Api(daemon, "nurse", "admin")
+            device, bob = daemon.device(GONE), daemon.device("bob")
+            device.send(low(GONE)).flush()
+            bob.send(low("bob")).flush()
+            own = api.alert("bob", "GlucoseUrgentLow")
+            api(f"patients/{GONE}/limits", {"limits": {"high": "240 mg/dL"}}, method="PATCH")
+
+            with ThreadPoolExecutor(1) as pool:
+                erasing = pool.submit(command, daemon.data_dir, "erase", GONE, "--yes")
+                while not wait([erasing], 0.02).done:
+                    device.send(low(GONE))
+            assert erasing.result().exit_code == 0
+            device.close()
+            site.entry(now_ms(), 111)
+
+            # bob has another slot now, and still his own connection and his own episode.
+            bob.send(low("bob")).flush()
+            until(lambda: daemon.request("/api/patients", token=api.token)[0] == 200)
+            assert [row["patient"] for row in api("patients")["patients"]] == ["bob"]
+            assert [alert["id"] for alert in api("alerts?rule=GlucoseUrgentLow")["alerts"]] == [
+                own["id"]
+            ]
+            assert not api("system")["nightscout"]
+            assert daemon.log.count("vitalward is monitoring") == 1
+            assert command(daemon.data_dir, "audit", "verify").exit_code == 0
+            assert GONE not in str(contents(daemon.data_dir)) + daemon.log
+            held = b"".join(path.read_bytes() for path in daemon.data_dir.iterdir())
+            assert b"bob" in held and GONE.encode() not in held
+
+            # The next patient of that name has neither the old one's past nor their limits.
+            high = glucose(GONE, [200] * 40, step_ns=5 * MINUTE)
+            daemon.device(GONE).send([high]).flush()
+            assert any(a.patient == GONE and "High" in a.rule for a in daemon.alerts())
+            assert set(daemon.samples(GONE, "glucose")[1]) == {200}
 
 
 def test_without_its_key_file_a_daemon_monitors_all_but_the_sealed_devices(start):

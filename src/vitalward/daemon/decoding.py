@@ -1,7 +1,7 @@
 """One packet at a time: whether its device may send it, and the frame or the model in it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -60,6 +60,9 @@ class Decoder:
         self._last_grant, self._grants_due_s = 0, 0.0
         # Only the model that each signal last used or offered is held ready.
         self._models: dict[Stream, dict[int, SharedModel]] = {}
+
+    def keep_only(self, patients: Container[str]) -> None:
+        self._models = {key: own for key, own in self._models.items() if key[0] in patients}
 
     def check(self, stream: Stream, device: str | None, packet: bytes, reply: Reply) -> None:
         """All that can be told without decoding."""

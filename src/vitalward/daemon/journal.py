@@ -173,6 +173,7 @@ class Journal:
         for patient in list(filter(share.owns, reversed(self.pipeline.patients))):
             self.pipeline.forget(patient)
             self._tails.pop(patient, None)
+            self._profiled.pop(patient, None)
 
     def step(self, frames: list[Frame], now_ns: int, clock_s: float) -> tuple[Outcome, Writes]:
         """Judge a batch. `clock_s` is a steady clock, which only schedules checkpoints."""

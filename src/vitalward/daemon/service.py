@@ -77,7 +77,7 @@ class Daemon:
         self.worker: Worker | None = None
         self.worker_name = name_of(settings) if settings.cluster else None
         self.share = Share()
-        self.url, self.must_restart = "", False
+        self.url = ""
         self._reread, self._stopped = reread, stopped
         self.logins = Logins(self._live_hashes, self.metrics)
         self.transport: Endpoint | Broker | Sessions = self._transport()

@@ -69,6 +69,7 @@ class Unpacker:
         for patient, _ in self._waiting:
             self._ward.pipeline.slot(patient)
         self._holders.clear()
+        self._decoder.keep_only(self._ward.pipeline.slots)
         self._unexplained.reread()
 
     def _begin_batch(self) -> None:

@@ -94,10 +94,14 @@ def latest(connection: Connection, most: int) -> list[tuple[int, Content]]:
     return found
 
 
-def about(connection: Connection, patient: str) -> list[Entry]:
-    """The entries that name a patient. It reads the whole chain."""
+def length(connection: Connection) -> int:
+    return connection.scalar(select(func.max(entries.c.number))) or 0
+
+
+def about(connection: Connection, patient: str, after: int = 0) -> list[Entry]:
+    """The entries that name a patient. It reads the whole chain from a number on."""
     named = f'"patient":{json.dumps(patient)}'.encode()
-    return [entry for entry in _entries(connection) if named in (entry.content or b"")]
+    return [entry for entry in _entries(connection, after) if named in (entry.content or b"")]
 
 
 def erase(connection: Connection, chain: AuditChain, found: Iterable[Entry]) -> None:
@@ -145,8 +149,12 @@ def _last(connection: Connection) -> Entry | None:
     return Entry._make(row) if row else None
 
 
-def _entries(connection: Connection) -> Iterator[Entry]:
-    return (Entry(*row) for row in connection.execute(_ENTRIES.order_by(entries.c.number)))
+def _entries(connection: Connection, after: int = 0) -> Iterator[Entry]:
+    """All of them include any that was slipped in under a number that none can have."""
+    query = _ENTRIES.where(entries.c.number > after) if after else _ENTRIES
+    ordered = query.order_by(entries.c.number).execution_options(yield_per=1_000)
+    with connection.execute(ordered) as rows:
+        yield from (Entry(*row) for row in rows)
 
 
 def _due(connection: Connection, most: int) -> list[tuple[int, Content]]:

@@ -179,6 +179,10 @@ def searches(connection: Connection, patient: str, most: int) -> list[Search]:
     ]
 
 
+def is_followed(connection: Connection, patient: str) -> bool:
+    return connection.scalar(select(unsent.c.id).filter_by(patient=patient).limit(1)) is not None
+
+
 def advance(connection: Connection, moved: Sequence[Search]) -> None:
     if moved:
         rows = [{"search": s.id, "start_ns": s.start_ns, "seen_ns": s.seen_ns} for s in moved]

@@ -36,6 +36,15 @@ def test_flooders_with_large_frames_take_turns_within_a_bound_in_bytes():
     assert len(set(served[:40])) == 40
 
 
+def test_a_discarded_lane_leaves_the_others_and_the_count_right():
+    inbox = Inbox()
+    fill(inbox, "erased", 2, 1_000)
+    fill(inbox, "live", 3, 2)
+    inbox.discard(lambda message: message.topic == "erased")
+    assert inbox.pending == 6 and not inbox.is_full("erased0")
+    assert [message.topic for message in inbox.take()] == ["live"] * 6
+
+
 def test_whole_ward_catches_up_after_an_outage_in_bounded_batches():
     inbox = Inbox()
     fill(inbox, "live", 4_000, 25)

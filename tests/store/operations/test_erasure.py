@@ -4,10 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from tests.store.operations.stocked import GONE, KEPT, command, contents, mark, stock
+from vitalward.daemon.release.courier import _Turn
 from vitalward.errors import InputError
-from vitalward.store import log
+from vitalward.security.audit import AuditChain
+from vitalward.store import audit, keys, log
 from vitalward.store.database import Database, tables
+from vitalward.store.dispatch import Search
 from vitalward.store.handling.terms import Terms
+from vitalward.store.operations import erasure
 from vitalward.store.operations.files import without_daemon
 
 # A table without a `patient` column goes in one of these, once erasure.py has been thought about.
@@ -74,6 +78,24 @@ def test_the_others_keep_every_row_and_the_chain_still_verifies(tmp_path, url):
     assert command(tmp_path, "audit", "verify", "--checkpoint", exported).exit_code == 0
     listed = command(tmp_path, "audit", "list").stdout
     assert "patient erased" in listed and "request 17" in listed and GONE not in listed
+
+
+def test_what_was_read_before_an_erasure_neither_escapes_it_nor_comes_back(tmp_path, url):
+    stock(tmp_path, url)
+    with Database(tmp_path) as database:
+        with database.read() as connection:
+            chain = AuditChain(keys.open_key_file(connection, tmp_path))
+            search = erasure.search(connection, GONE)
+        with database.write() as connection:
+            assert audit.extend(connection, chain, 2)
+            erasure.ask(connection, [GONE], "admin", "")
+            erasure.erase(connection, chain, search)
+            turns = (
+                _Turn(moved=[Search(1, patient, "ecg", 0, 9, 5, 9)]) for patient in (GONE, KEPT)
+            )
+            assert [turn.commit(connection) for turn in turns] == [False, True]
+            assert not audit.about(connection, GONE)
+    assert command(tmp_path, "audit", "verify").exit_code == 0
 
 
 def test_what_could_not_be_complete_is_refused_before_anything_goes(tmp_path):

@@ -104,21 +104,22 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Do it without asking.")] = False,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """Remove all that is stored of patients, for good. A running daemon restarts itself.
+    """Remove all that is stored of patients, for good. The daemon may be running.
 
     Exits 1 if they are gone from the tables, but the files still need `compact`.
     """
     from vitalward.store.database import Database
     from vitalward.store.handling.actions import checked_note
-    from vitalward.store.operations import erasure, files
+    from vitalward.store.operations import copying, erasure, files
 
     with _explained(data_dir), Database(data_dir) as database:
         with database.read() as connection:
             erasure.check(connection, data_dir, patients, note := checked_note(note))
         if not yes:
-            question = f"Erase {', '.join(patients)} for good? A running daemon will restart."
-            typer.confirm(question, abort=True, err=True)
+            typer.confirm(f"Erase {', '.join(patients)} for good?", abort=True, err=True)
         _erase(database, data_dir, patients, note)
+        if (moved := data_dir / copying.MOVED_NAME).exists():
+            typer.echo(f"{moved} is from before the move, and is not erased: delete it.", err=True)
         if files.used_bytes(database) > _QUICK_BYTES and files.is_in_use(database, data_dir):
             typer.echo(
                 "erased from the tables, but the store's files may hold fragments. Rewriting "
@@ -152,7 +153,7 @@ def _erase(database: "Database", data_dir: Path, patients: Sequence[str], note: 
     if not files.is_in_use(database, data_dir):
         with database.write() as connection:
             erasure.carry_out(connection, data_dir)
-    deadline_s = time.monotonic() + _PATIENCE_S
+    deadline_s = time.monotonic() + _PATIENCE_S + 2 * len(patients)
     while time.monotonic() < deadline_s:
         with database.read() as connection:
             if erasure.asked(connection).isdisjoint(patients):

@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -79,5 +78,4 @@ def run(
     def reread() -> Policy:
         return load_settings(config, rules or ())[1]
 
-    if asyncio.run(keep_running(settings, policy, reread, started)).must_restart:
-        os.execv(sys.executable, sys.orig_argv)
+    asyncio.run(keep_running(settings, policy, reread, started))

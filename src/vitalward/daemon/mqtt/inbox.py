@@ -5,6 +5,7 @@ bounded remainder in turn.
 """
 
 from collections import deque
+from collections.abc import Callable
 
 from vitalward.daemon.mqtt.transport import Message
 
@@ -64,6 +65,14 @@ class Inbox:
         if lane is None:
             return False
         return lane.size >= LANE_BYTES * slack or self._size >= INBOX_BYTES * slack
+
+    def discard(self, is_unwanted: Callable[[Message], bool]) -> None:
+        """Drop each lane whose first message is unwanted."""
+        for device, lane in list(self._lanes.items()):
+            if is_unwanted(lane.messages[0]):
+                del self._lanes[device]
+                self._size -= lane.size
+                self.pending -= len(lane.messages)
 
     def take(self) -> list[Message]:
         batch: list[Message] = []

@@ -59,6 +59,12 @@ class Followers:
         """Each collection of each site as JSON. It holds no address and no secret."""
         return [follower.status() for follower in self._followers if follower.is_ours]
 
+    def forget(self, patient: str) -> None:
+        """Stop following an erased patient's sites, which would bring them back."""
+        for follower in [one for one in self._followers if one.patient == patient]:
+            self._followers.remove(follower)
+            follower.stop()
+
     async def run(self) -> None:
         # With no limit on connections, a site that hangs cannot use up those of the others.
         connector, cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
@@ -83,37 +89,45 @@ class _Follower:
         self._parent, self._storage, self._site = parent, parent.daemon.storage, site
         self._collection: Collection = collection
         self._labels = str(number), collection
-        self._patient, self._url = settings.patient, f"{settings.api_url}/{collection}"
+        self.patient, self._url = settings.patient, f"{settings.api_url}/{collection}"
         self._every_s = parse_duration(settings.every) / SECOND
         self._look_back_ns = parse_duration(settings.look_back)
         self._seen: dict[str, tuple[int, int]] = {}  # by id, the time and a hash of the content
         self._failures, self._complaint = 0, ""
         self._read_ns: int | None = None
+        self._task: asyncio.Task[None] | None = None
 
     @property
     def is_ours(self) -> bool:
         """In a cluster, a site is followed by the worker that has its patient."""
-        return self._parent.daemon.share.owns(self._patient)
+        return self._parent.daemon.share.owns(self.patient)
 
     def status(self) -> dict[str, Any]:
         return {
-            "patient": self._patient,
+            "patient": self.patient,
             "collection": self._collection,
             "last_read": self._read_ns and format_time(self._read_ns),
             "error": self._complaint or None,
         }
 
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
     async def run(self, session: aiohttp.ClientSession) -> None:
+        self._task = asyncio.current_task()
         while True:
             if self.is_ours:
                 self._parent.up.labels(*self._labels).set(0)
-                with suppress(DBAPIError):
-                    await self._follow(session)
-                self._parent.up.remove(*self._labels)
+                try:
+                    with suppress(DBAPIError):
+                        await self._follow(session)
+                finally:
+                    self._parent.up.remove(*self._labels)
             await asyncio.sleep(1)
 
     async def _follow(self, session: aiohttp.ClientSession) -> None:
-        patient, url = self._patient, self._url
+        patient, url = self.patient, self._url
         saved_ns = await self._storage.read(lambda c: nightscout.cursor(c, patient, url))
         # The cursor is the newest document at the last sweep. So the next sweep covers all of a
         # gap that an uploader has filled since, however long.
@@ -169,11 +183,11 @@ class _Follower:
         ]
         if self._collection == "entries":
             if changed:
-                await intake.add_entries(self._patient, changed)
+                await intake.add_entries(self.patient, changed)
         elif changed or gone:
             read = map(partial(documents.treatment, now_ns=start_ns), changed)
             given = await asyncio.to_thread(lambda: [one for one in read if one])
-            await intake.change_treatments(self._patient, given, gone)
+            await intake.change_treatments(self.patient, given, gone)
         self._seen |= marks
         for id_ in gone:
             del self._seen[id_]
@@ -203,7 +217,5 @@ class _Follower:
         ward = self._parent.daemon.ward
         assert ward
         pipeline = ward.pipeline
-        if self._patient not in pipeline.slots or "glucose" not in pipeline.newest_ns(
-            self._patient
-        ):
+        if self.patient not in pipeline.slots or "glucose" not in pipeline.newest_ns(self.patient):
             ward.impair(f"getting any glucose from Nightscout site {self._labels[0]}")

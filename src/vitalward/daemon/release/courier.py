@@ -49,9 +49,12 @@ class _Turn:
     bundles: list[tuple[list[dispatch.Name], bytes]] = field(default_factory=list)
     has_more: bool = False
 
-    def commit(self, connection: Connection) -> None:
-        parcels.stage(connection, self.fresh)
-        dispatch.advance(connection, self.moved)
+    def commit(self, connection: Connection) -> bool:
+        """False if the patient has been erased since the searches were read."""
+        if is_known := dispatch.is_followed(connection, self.moved[0].patient):
+            parcels.stage(connection, self.fresh)
+            dispatch.advance(connection, self.moved)
+        return is_known
 
 
 class Courier:
@@ -145,8 +148,8 @@ class Courier:
         turn = await self._read(partial(self._prepare, patient=patient))
         if self._storage.database.is_cut_off:  # another worker delivers now
             return False
-        if turn.moved:
-            await self._write(turn.commit)
+        if turn.moved and not await self._write(turn.commit):
+            return False
         for names, bundle in turn.bundles:
             self._charge(_REQUEST_S)
             try:

@@ -34,6 +34,13 @@ class Settling:
         self.caught_up = asyncio.Event()
         self._next_slot, self._due_s, self._is_stopping = 0, 0.0, False
         ward.listeners.append(self._after_commit)
+        ward.when_reshuffled.append(self._forget_gone)
+
+    def _forget_gone(self) -> None:
+        """An erased patient's row must not come back."""
+        slots = self._ward.pipeline.slots
+        self._known_ns = {key: ns for key, ns in self._known_ns.items() if key[0] in slots}
+        self._unsaved_ns = {key: ns for key, ns in self._unsaved_ns.items() if key[0] in slots}
 
     async def run(self) -> None:
         try:

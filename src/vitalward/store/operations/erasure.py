@@ -1,4 +1,4 @@
-"""Erasing a patient. A command asks for it, and it is carried out while no process holds them.
+"""Erasing a patient. A command asks for it, and whichever process holds them carries it out.
 
 Every table with a `patient` column is covered without being named here.
 """
@@ -8,11 +8,12 @@ import re
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection, Table, delete, select, tuple_, update
 
 from vitalward.errors import InputError
-from vitalward.security.audit import AuditChain
+from vitalward.security.audit import AuditChain, Entry
 from vitalward.signals.catalogue import PATIENT_ID
 from vitalward.store import accounts, audit, codecs, dispatch, events, keys, log, partitions, schema
 from vitalward.store.database import tables, upsert
@@ -86,24 +87,44 @@ def asked(connection: Connection) -> set[str]:
     return set(connection.scalars(select(requests.c.patient)))
 
 
+class Search(NamedTuple):
+    """The entries that name a patient, among the audit chain's first `length`."""
+
+    patient: str
+    entries: list[Entry]
+    length: int
+
+
+def search(connection: Connection, patient: str) -> Search:
+    """The slow part of an erasure, which needs no write transaction."""
+    return Search(patient, audit.about(connection, patient), audit.length(connection))
+
+
+def erase(connection: Connection, chain: AuditChain | None, search: Search) -> None:
+    """Carry out one request, if it still waits. Only an empty audit chain needs no key."""
+    if request := connection.execute(select(requests).filter_by(patient=search.patient)).first():
+        entries = search.entries + audit.about(connection, search.patient, search.length)
+        if entries:
+            assert chain
+            audit.erase(connection, chain, entries)
+        _delete(connection, search.patient)
+        details = {"entries": len(entries), "note": request.note}
+        events.note(connection, request.who, "patient erased", "", time.time_ns(), **details)
+
+
 def carry_out(
     connection: Connection, data_dir: Path, is_mine: Callable[[str], bool] = lambda _: True
 ) -> None:
     """Call it before patients are loaded. Without the key file the requests stay."""
-    for request in connection.execute(select(requests)).all():
-        if not is_mine(request.patient):
-            continue
-        entries = audit.about(connection, request.patient)
+    for patient in filter(is_mine, sorted(asked(connection))):
+        found, chain = search(connection, patient), None
         try:
-            if entries:
+            if found.entries:
                 chain = AuditChain(keys.open_key_file(connection, data_dir))
-                audit.erase(connection, chain, entries)
         except InputError as error:
             logger.error("a patient cannot be erased: %s", error)
             continue
-        _delete(connection, request.patient)
-        details = {"entries": len(entries), "note": request.note}
-        events.note(connection, request.who, "patient erased", "", time.time_ns(), **details)
+        erase(connection, chain, found)
 
 
 def _delete(connection: Connection, patient: str) -> None:
@@ -127,8 +148,7 @@ def _drop_from_log(connection: Connection, patient: str) -> None:
     own = {"partition": partitions.partition_of(patient, partitions.count(connection))}
     for position in connection.scalars(select(schema.log.c.position).filter_by(**own)).all():
         row = own | {"position": position}
-        frames = unpack(
-            connection.execute(select(schema.log.c.frames).filter_by(**row)).scalar_one()
-        )
+        packed = connection.execute(select(schema.log.c.frames).filter_by(**row)).scalar_one()
+        frames = unpack(packed) if patient.encode() in packed else []
         if len(others := [frame for frame in frames if frame.patient != patient]) < len(frames):
             connection.execute(update(schema.log).filter_by(**row).values(frames=pack(others)))
