@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from vitalward.cli import app
 from vitalward.errors import InputError
 from vitalward.monitors.mining import candidates
+from vitalward.pipeline.mining import rules_naming
 from vitalward.settings import load_settings
 from vitalward.signals.times import MINUTE, format_time
 
@@ -48,6 +49,12 @@ def test_the_tightest_value_raises_nothing_in_replay_and_the_next_one_does():
         assert [json.loads(line).get("rule") for line in lines.splitlines()].count(
             "Learned"
         ) == count
+
+
+def test_the_limit_of_a_low_is_learned_from_measured_lows_and_not_from_warnings():
+    assert learned("--parameter", "low=45..100mg/dL") == {"low": "52 mg/dL"}
+    [warning] = rules_naming(load_settings(None)[1].rule_set, ["low_risk"], [])
+    assert warning.name == "GlucoseLowExpected"
 
 
 def test_a_share_of_the_time_in_alert_may_be_tolerated():

@@ -82,7 +82,9 @@ def rules_naming(rule_set: RuleSet, names: Iterable[str], alerts: Sequence[str])
         own = {r.name: r for r in among if name in r.require.names and not r.ahead_ns}
         if not own:
             raise InputError(f"none of these rules requires anything of {name}: leave it out")
-        chosen |= own
+        # A warning is raised by its chance too, so no value of a measured limit would quiet it.
+        measured = {rule.name: rule for rule in own.values() if alerts or not rule.foreseen}
+        chosen |= measured or own
     return list(chosen.values())
 
 
