@@ -68,6 +68,23 @@ def test_the_page_draws_traces_alerts_and_evidence_with_nothing_but_itself(
         assert [url for url in fetched if not url.startswith("data:")] == [out.as_uri()]
 
 
+def test_a_long_rule_s_page_leads_with_the_parts_that_raised_it(vitalward, program, tmp_path):
+    night, rules, out = tmp_path / "night.csv", tmp_path / "rules.yaml", tmp_path / "out.html"
+    night.write_text("time,glucose_mg_dl\n2027-01-02T10:00Z,100\n2027-01-02T10:05Z,150\n")
+    harmless = " and ".join(f"glucose < {limit}" for limit in range(200, 220))
+    formula = f"{harmless} and glucose < 140 and not once[0,5min](glucose < 110 and glucose > 90)"
+    rules.write_text(f"rules:\n  - alert: Long\n    require: {formula}\n")
+    vitalward("replay", night, "--rules", rules, "--html", out)
+    with chromium(program("chromium")) as browser, page_in(browser) as page:
+        page.goto(out.as_uri())
+        page.get_by_role("button", name="Long").click()
+        shown = page.locator("ul.parts li:visible")
+        expect(shown).to_have_count(1)
+        expect(shown).to_contain_text("last 5 min, glucose is below 110 and glucose is above 90")
+        page.get_by_text("The whole rule").click()
+        expect(page.get_by_text("Glucose is below 219", exact=False).last).to_be_visible()
+
+
 def test_a_long_recording_keeps_an_outline_and_every_sample_around_its_alerts(
     ward, tmp_path, monkeypatch
 ):

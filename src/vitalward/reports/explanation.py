@@ -60,6 +60,7 @@ def explain(evidence: Mapping[str, Any]) -> dict[str, Any] | None:
             "depth": depth,
             "formula": str(node),
             "words": words.sentence(node) if is_leaf else words.heading(node),
+            "whole": words.sentence(node) if node.window_ns else None,
             "verdict": verdict,
             "cause": cause,
             "robustness": found.get("robustness"),

@@ -6,6 +6,9 @@ import { verdictEvidence } from "./evidence.js";
 import { forecastFigures, shapeFigures } from "./grounds.js";
 import { amount, capital, duration, localised, moment, ms, signalName } from "./format.js";
 
+// A longer rule leads with the parts that raised it.
+const MOST_PARTS = 20;
+
 export function alertFacts(alert) {
   const lasted =
     alert.resolved &&
@@ -51,7 +54,12 @@ function why({ explanation, evidence, priority }) {
     priority === "medium"
       ? "It is of medium priority because a good second signal disagrees."
       : "No good second signal disagreed throughout, so it has its full priority.";
-  return [
+  const rows = (parts) =>
+    el(
+      "ul.parts",
+      parts.map((part) => partRow(part, evidence.units)),
+    );
+  const inFull = [
     el(
       "p",
       "The rule requires that ",
@@ -60,18 +68,35 @@ function why({ explanation, evidence, priority }) {
         ? `. At ${moment(evidence.time)} it could not be said, with ${Math.round(evidence.prediction.confidence * 100)}% confidence, that this would stay so for ${duration(evidence.prediction.ahead_s * 1_000)}.`
         : `. At ${moment(evidence.time)} that was not so.`,
     ),
-    !isOnBound &&
-      el(
-        "ul.parts",
-        explanation.parts.map((part) => partRow(part, evidence.units)),
-      ),
+    !isOnBound && rows(explanation.parts),
     el(
       "pre",
       el("code", evidence.formula),
       limits.length > 0 && el("span.quiet", `\n${limits.join(", ")}`),
     ),
+  ];
+  const causes = explanation.parts.length > MOST_PARTS ? causesIn(explanation.parts) : [];
+  return [
+    causes.length > 0
+      ? [
+          el("p", `At ${moment(evidence.time)} these parts of the rule raised the alert.`),
+          rows(causes),
+          el("details", el("summary", "The whole rule"), inFull),
+        ]
+      : inFull,
     evidence.medium_if && el("p.quiet", lowered),
   ];
+}
+
+/** The comparisons and whole windows that are to blame, as a flat list. */
+function causesIn(parts) {
+  let windowDepth = Infinity;
+  return parts.flatMap((part, i) => {
+    if (part.depth > windowDepth) return [];
+    windowDepth = part.whole ? part.depth : Infinity;
+    const isHeading = !part.whole && parts[i + 1]?.depth > part.depth;
+    return part.cause && !isHeading ? { ...part, depth: 0, words: part.whole ?? part.words } : [];
+  });
 }
 
 function partRow(part, units) {

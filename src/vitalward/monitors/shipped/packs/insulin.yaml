@@ -45,7 +45,6 @@ rules:
         or glucose > high and heading > insulin_heading_high
       danger -> not (rule_1 or rule_2 or rule_3 or rule_4 or rule_5 or rule_9 or rule_11)
     clear: historically[0,15min](glucose <= high)
-    kind: predictive
     priority: medium
     summary: >
       Glucose is {glucose} after the pump gave less insulin than usual;
@@ -70,7 +69,6 @@ rules:
         or glucose < insulin_target and heading < insulin_heading_low
       danger -> not (rule_6 or rule_7 or rule_8 or rule_12)
     clear: historically[0,30min](glucose >= low and glucose_rate > -1)
-    kind: predictive
     priority: medium
     summary: >
       Glucose is {glucose} after the pump gave more insulin than usual;
