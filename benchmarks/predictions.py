@@ -51,6 +51,15 @@ def true_robustness(formula, rows):
     return np.array([values[first:stop].min() if first < stop else np.nan for first, stop in pairs])
 
 
+def held_at_warnings(rows, alerts):
+    """Whether the bound in each `GlucoseLowExpected` turned out to hold."""
+    truth = true_robustness(parse("glucose >= 70"), rows)
+    warnings = [alert for alert in alerts if alert.rule == "GlucoseLowExpected"]
+    truth = truth[np.searchsorted(rows.times_ns, [alert.raised_ns for alert in warnings])]
+    bounds = np.array([alert.evidence["prediction"]["bound"] for alert in warnings], float)
+    return (truth >= bounds)[~np.isnan(truth + bounds)]
+
+
 def main():
     policy = load_settings(None)[1]
     everyone = [follow(name, policy) for name in people()]
@@ -81,6 +90,8 @@ def main():
     for rule in ("GlucoseLow", "GlucoseLowExpected", "ForecastUntrusted"):
         count = sum(alert.rule == rule for _, _, alerts in everyone for alert in alerts)
         print(f"| `{rule}` | {count / weeks:.2f} |")
+    held = np.concatenate([held_at_warnings(rows, alerts) for rows, _, alerts in everyone])
+    print(f"\nThe bound in GlucoseLowExpected held in {held.mean():.1%} of {len(held):,} alerts")
 
 
 if __name__ == "__main__":

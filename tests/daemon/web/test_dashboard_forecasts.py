@@ -27,6 +27,7 @@ def daemon(tmp_path_factory, free_port):
         running.device("ann").send([bolus, glucose("ann", FALLING, step_ns=5 * MINUTE)]).flush()
         running.device("bo").send([glucose("bo", [100])]).flush()
         running.device("cy").send([glucose("cy", FALLING[:18], step_ns=5 * MINUTE)]).flush()
+        running.device("di").send([glucose("di", FALLING - 25, step_ns=5 * MINUTE)]).flush()
         yield running
 
 
@@ -66,6 +67,9 @@ def test_a_forecast_is_on_the_tile_the_chart_and_the_pages_of_its_alerts(daemon,
         expect(tile(page, "cy").locator(".ahead")).to_contain_text("in 30 min")
         expect(tile(page, "ann")).to_contain_text("Glucose low expected")
         expect(tile(page, "ann").locator(".ahead")).to_have_count(0)
+        assert api.alert("di", "GlucoseLowExpected")
+        expect(tile(page, "di")).to_contain_text("Glucose urgent low")
+        expect(tile(page, "di")).not_to_contain_text("expected")
         page.goto(f"{daemon.url}/#/alerts")
         expect(page.get_by_text("The shipped forecast model is used").last).to_be_visible()
         page.goto(f"{daemon.url}/#/patients/bo")

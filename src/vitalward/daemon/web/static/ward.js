@@ -16,6 +16,7 @@ import { readingsOf, vital } from "./vitals.js";
 
 const PAGE = 48;
 const MOST_BADGES = 3;
+const MEASURED_LOWS = ["GlucoseLow", "GlucoseUrgentLow"];
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 const isDoubted = (patient) =>
@@ -53,9 +54,11 @@ class Tile {
   update(patient) {
     // An episode that was answered must not stand for one that still sounds.
     const kindOf = (alert) => `${alert.rule} ${alert.signals[0]} ${alert.sounding}`;
-    const alerts = worstFirst(patient.alerts).filter(
-      (alert, i, all) => all.findIndex((other) => kindOf(other) === kindOf(alert)) === i,
-    );
+    // Beside a low that has come, "expected" would read as if it had not.
+    const isLow = patient.alerts.some((one) => MEASURED_LOWS.includes(one.rule) && !one.resolved);
+    const alerts = worstFirst(patient.alerts)
+      .filter((alert, i, all) => all.findIndex((other) => kindOf(other) === kindOf(alert)) === i)
+      .filter((alert) => !(isLow && alert.rule === "GlucoseLowExpected"));
     const loudest = alerts.find((alert) => alert.sounding);
     this.node.className = `tile ${patient.care.state} ${loudest ? `sounding ${loudest.priority}` : ""}`;
     const hasOnlyPulse =
