@@ -66,7 +66,7 @@ def restart(daemon, heard, urls, probe):
     killed_ns = time.time_ns()
     probe.send([glucose("probe", 45.0)])
     daemon.start()
-    ready_ns = time.time_ns()
+    ready_ns, start_cpu_s = time.time_ns(), cpu_s(daemon.process.pid)
     with ExitStack() as stack:
         sockets = {name: stack.enter_context(log_in(url, name)) for name, url in urls.items()}
         for name, sock in sockets.items():
@@ -77,8 +77,8 @@ def restart(daemon, heard, urls, probe):
     ready_s, alarm_s, back_s = ((at - killed_ns) / 1e9 for at in (ready_ns, alarm_ns, back_ns))
     print(
         f"after SIGKILL, with {daemon.metric('patients') - 1:,.0f} patients: ready in "
-        f"{ready_s:.1f} s, a waiting alarm heard in {alarm_s:.1f} s, and every patient logged in "
-        f"and judged in {back_s:.1f} s"
+        f"{ready_s:.1f} s ({start_cpu_s:.1f} s of CPU), a waiting alarm heard in {alarm_s:.1f} s, "
+        f"and every patient logged in and judged in {back_s:.1f} s"
     )
 
 

@@ -101,7 +101,7 @@ def test_every_query_of_the_dashboard_has_data(ask):
     for target in (target for panel in PANELS for target in panel["targets"]):
         expression = target["expr"].replace("$__rate_interval", "1m")
         until(lambda: ask(expression))  # noqa: B023
-    assert until(lambda: ask(PANELS[0]["targets"][0]["expr"]))[0]["value"][1] == "1"
+    until(lambda: [one["value"][1] for one in ask(PANELS[0]["targets"][0]["expr"]) or ()] == ["1"])
 
 
 def test_every_rule_runs_and_reads_series_that_the_daemon_has(ask):
