@@ -3,6 +3,7 @@
 `python -m benchmarks.soak [PATIENTS] [MINUTES]`
 """
 
+import os
 import signal
 import sys
 import time
@@ -67,13 +68,14 @@ def restart(daemon, heard, urls, probe):
     probe.send([glucose("probe", 45.0)])
     daemon.start()
     ready_ns, start_cpu_s = time.time_ns(), cpu_s(daemon.process.pid)
+    # First, so that both paho clients are back on their low descriptors.
+    alarm_ns, *_ = until(lambda: [at for at, alert in heard if alert["patient"] == "probe"])
     with ExitStack() as stack:
         sockets = {name: stack.enter_context(log_in(url, name)) for name, url in urls.items()}
         for name, sock in sockets.items():
             sock.sendall(packet(glucose(name, 100.0)))
         until(lambda: daemon.metric("frames_total", signal="glucose") > len(urls))
         back_ns = time.time_ns()
-    alarm_ns, *_ = until(lambda: [at for at, alert in heard if alert["patient"] == "probe"])
     ready_s, alarm_s, back_s = ((at - killed_ns) / 1e9 for at in (ready_ns, alarm_ns, back_ns))
     print(
         f"after SIGKILL, with {daemon.metric('patients') - 1:,.0f} patients: ready in "
@@ -86,9 +88,13 @@ def main():
     raise_open_file_limit()
     count = int(sys.argv[1]) if sys.argv[1:] else 2_500
     duration_s = round(60 * float(sys.argv[2])) if sys.argv[2:] else 1_800
+    # paho's select() takes no descriptor over 1,023, and the ward's sockets would use those up.
+    spare = [os.open(os.devnull, os.O_RDONLY) for _ in range(32)]
     with loaded(count, duration_s) as (daemon, ward, heard):
         # Credentials take time to make, and no pause may come between the soak and the kill.
         urls = {f"p{n}": daemon.device_url(f"p{n}") for n in range(count)}
+        for descriptor in spare:
+            os.close(descriptor)
         probe = daemon.device("probe")
         soak(daemon, ward, heard, duration_s)
         restart(daemon, heard, urls, probe)
