@@ -6,7 +6,6 @@ simglucose needs an old setuptools and gym, so SIMGLUCOSE_PYTHON names a Python 
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -60,7 +59,12 @@ def seconds_a_day(run, days):
 
 def main():
     if not (python := os.environ.get("SIMGLUCOSE_PYTHON")):
-        sys.exit("set SIMGLUCOSE_PYTHON to a Python with simglucose==0.2.11 and setuptools<80")
+        print(
+            "not measured: simglucose needs an environment of its own. Make one, and name it:\n"
+            "  python -m venv peer && peer/bin/pip install simglucose==0.2.11 'setuptools<80'\n"
+            "  SIMGLUCOSE_PYTHON=peer/bin/python python -m benchmarks reference_simulator"
+        )
+        return
     people = [m.draw_physiology(np.random.default_rng(seed)) for seed in range(PEOPLE)]
     command = [python, "-W", "ignore", "-P", Path(__file__).with_name("simglucose_peer.py")]
     given = json.dumps(list(map(as_theirs, people))).encode()

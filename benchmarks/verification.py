@@ -6,6 +6,7 @@ worst case. Those that interval arithmetic or
 default options, and only its solving is timed.
 """
 
+import json
 import os
 import signal
 import sys
@@ -95,10 +96,11 @@ def in_unit_ranges(network, query):
     return [rescaled(one, spans[one.span]) for one in network.hidden], claim.weights[0], bias
 
 
-def marabou(network, query):
-    """Its verdict and CPU time. Two inputs are two copies of the network that share the rest.
+def marabou(network, query, pinned=None):
+    """Its verdict, CPU time and case. Two inputs are two copies of the network that share the rest.
 
-    A counterexample that does not reproduce on the network is `spurious`.
+    A counterexample that does not reproduce on the network is `spurious`. With the inputs `pinned`
+    to a case nothing is left to search, so its verdict then tests this encoding.
     """
     from maraboupy import MarabouCore as core
 
@@ -134,6 +136,10 @@ def marabou(network, query):
     for at in changed:
         require("GE", (1, -1), (second[at], at), 0)
     values = [first, second][:copies]
+    for names, point in zip(values, () if pinned is None else pinned, strict=False):
+        for name, share in zip(names, (point - region.lower) / spans, strict=True):
+            problem.setLowerBound(name, share)
+            problem.setUpperBound(name, share)
     layers, claim, constant = in_unit_ranges(network, query)
     for layer in layers:
         for copy, known in enumerate(values):
@@ -141,6 +147,7 @@ def marabou(network, query):
             for row, bias, z, on in zip(layer.weights, layer.bias, entering, leaving, strict=True):
                 require("EQ", [*row, -1], [*known, z], -bias)
                 core.addReluConstraint(problem, z, on)
+                problem.setLowerBound(on, 0)
             values[copy] = np.append(known, leaving)
     row, (excess,) = [*-claim, *claim] if query.change else claim, variables(1)
     require("EQ", [*row, -1], [*np.concatenate(values), excess], -constant)
@@ -154,19 +161,19 @@ def marabou(network, query):
         signal.setitimer(signal.ITIMER_PROF, SECONDS)
         start = time.process_time()
         code, found, _ = core.solve(problem, options, "")
-        spent = time.process_time() - start
+        spent, case = time.process_time() - start, np.empty(0)
         if code == "sat":
             case = region.lower + spans * [[found[name] for name in one[first]] for one in values]
-            code = code if query.excess(network, query.nearest(case)).max() > 0 else "spurious"
-        os.write(writer, f"{code} {spent}".encode())
+            case = query.nearest(case)
+            code = code if query.excess(network, case).max() > 0 else "spurious"
+        os.write(writer, json.dumps([code, spent, case.tolist()]).encode())
         os._exit(0)
     os.close(writer)
     with os.fdopen(reader) as pipe:
-        code, spent = pipe.read().split() or ("", SECONDS)
+        code, spent, case = json.loads(pipe.read() or "null") or ("", SECONDS, [])
     os.waitpid(child, 0)
-    return {"sat": "counterexample", "unsat": "proved", "spurious": code}.get(
-        code, "unknown"
-    ), float(spent)
+    verdicts = {"sat": "counterexample", "unsat": "proved", "spurious": code}
+    return verdicts.get(code, "unknown"), spent, np.array(case)
 
 
 def subjects():
@@ -184,14 +191,19 @@ def main():
         start, found = time.process_time(), shipped(name)
         spent = time.process_time() - start
         print(f"shipped {name}: {found['verdict']} ({found['how']}) in {spent:.2f} s")
-    rows, random = [], np.random.default_rng(0)
+    rows, random, retried = [], np.random.default_rng(0), Counter()
     for subject in subjects():
         for name, query in queries(subject, random):
             start = time.process_time()
-            ours = solve(subject.network, subject.run, query, 60).verdict
+            answer = solve(subject.network, subject.run, query, 60)
             spent = time.process_time() - start
-            ours, spent = (ours, spent) if spent < SECONDS else ("unknown", SECONDS)
-            rows.append((name, ours, spent, *marabou(subject.network, query)))
+            ours, spent = (answer.verdict, spent) if spent < SECONDS else ("unknown", SECONDS)
+            theirs, their_s, case = marabou(subject.network, query)
+            rows.append((name, ours, spent, theirs, their_s))
+            if theirs == "spurious":
+                retried["its spurious case", marabou(subject.network, query, case)[0]] += 1
+            if answer.points is not None:
+                retried["our case", marabou(subject.network, query, answer.points)[0]] += 1
     groups = {name: [row for row in rows if row[0] == name] for name in ESSENTIAL}
     groups |= {"all": rows, "agreed": [row for row in rows if row[1] == row[3] != "unknown"]}
     print(f"\n{'':10}{'queries':>8}{'proved':>8}{'refuted':>8}{'ours s':>8}{'Marabou s':>11}")
@@ -202,6 +214,8 @@ def main():
     pairs = Counter((row[1], row[3]) for row in rows)
     for (ours, theirs), count in sorted(pairs.items()):
         print(f"ours {ours}, Marabou's {theirs}: {count}")
+    for (case, again), count in sorted(retried.items()):
+        print(f"Marabou pinned to {case}, {again}: {count}")
     if pairs["proved", "counterexample"]:
         sys.exit("Marabou has a real counterexample to one of our proofs")
 
