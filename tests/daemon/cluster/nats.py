@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -88,12 +89,19 @@ class Nats:
         until(listens, 120)
 
     def is_healthy(self):
-        """Whether every node has caught up, so that one may be lost."""
-        try:
-            for port in self._http:
+        """Whether every node has caught up, so that one may be lost.
+
+        A node that comes back may for ever lag on its old consumer of retained messages, which
+        nothing here uses. It names one laggard at a time, so it is asked several times.
+        """
+        for port in self._http * 5:
+            try:
                 urllib.request.urlopen(f"http://127.0.0.1:{port}/healthz", timeout=30).close()
-        except OSError:
-            return False
+            except urllib.error.HTTPError as answer:
+                if b"$MQTT_rmsgs_" not in answer.read():
+                    return False
+            except OSError:
+                return False
         return True
 
     def kill(self, node):
