@@ -53,7 +53,7 @@ class Keyholder:
 
     def __init__(self, key: DeviceKey | None, path: Path | None, pair: str | None) -> None:
         self.key = None if pair else key or (load_key(path) if path else None)
-        self.sealer = self.key and Sealer(self.key)
+        self.sealer = Sealer(self.key) if self.key else None
         self.is_pairing = pair is not None
         self._path = path
         self._can_renew = self.is_pairing or path is not None
