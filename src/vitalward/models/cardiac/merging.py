@@ -29,6 +29,19 @@ def merge(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     return merged
 
 
+def span(events: NDArray[np.void], slot: int) -> slice:
+    """Where a slot's are among merged events."""
+    return slice(*np.searchsorted(events["slot"], np.array([slot, slot + 1], np.int32)))
+
+
+def splice(events: NDArray[np.void], slot: int, own: NDArray[np.void]) -> NDArray[np.void]:
+    """Merged events, with other merged ones in place of a slot's."""
+    old, raw = span(events, slot), events.view(_BYTES)
+    if old.start == old.stop and not len(own):
+        return events
+    return np.concatenate([raw[: old.start], own.view(_BYTES), raw[old.stop :]]).view(EVENT)
+
+
 def split(
     rows: Any, events: NDArray[np.void], now_ns: int
 ) -> tuple[NDArray[np.void], NDArray[np.void]]:

@@ -133,8 +133,7 @@ class CardiacVetting:
 
     def save(self, slot: int) -> bytes:
         self.grow(slot + 1)
-        first, stop = np.searchsorted(self._held["slot"], np.array([slot, slot + 1], np.int32))
-        held = self._held[first:stop].copy()
+        held = self._held[merging.span(self._held, slot)].copy()
         held["slot"] = 0
         rest = self._idle_at_ns[slot].tobytes() + held.tobytes()
         parts = [self._patients.save(slot), self._arrivals.save(slot)]
@@ -148,7 +147,6 @@ class CardiacVetting:
     def load(self, slot: int, saved: bytes) -> bool:
         self.grow(slot + 1)
         tables = [self._patients, self._arrivals, *self._meters, *self._memories]
-        self._held = self._held[self._held["slot"] != slot]
         self._idle_at_ns[slot] = FOREVER
         try:
             parts, rest, check = msgspec.msgpack.decode(saved, type=tuple[list[bytes], bytes, int])
@@ -164,9 +162,9 @@ class CardiacVetting:
                 table.load(slot, b"")
         if sound:
             self._idle_at_ns[slot] = np.frombuffer(rest[:8], np.int64)[0]
-            if len(held := np.frombuffer(rest[8:], EVENT).copy()):
-                held["slot"] = slot
-                self._held = merging.merge([self._held, held])
+        held = np.frombuffer(bytearray(rest[8:] if sound else b""), EVENT)
+        held["slot"] = slot
+        self._held = merging.splice(self._held, slot, held)
         return sound
 
     def _withhold(self) -> None:
