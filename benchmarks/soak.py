@@ -54,7 +54,7 @@ def soak(daemon, ward, heard, duration_s):
         f"memory: {growth_mb:+.1f} MB ({growth_mb / memory_mb[-1]:+.1%}) over the last two thirds, "
         f"by least squares; peak {peak_mb(pid):.0f} MB"
     )
-    print(percentiles([delay_ms for _, delay_ms in ward.delays_ms(heard)]))
+    print(percentiles([ms for at_s, ms in ward.delays_ms(heard) if at_s > SETTLING * duration_s]))
 
 
 def glucose(patient, value_mg_dl):
