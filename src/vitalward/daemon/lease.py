@@ -4,8 +4,10 @@ Once that connection has ended, nothing in memory can be trusted, and the daemon
 """
 
 import asyncio
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Self
 
@@ -55,6 +57,23 @@ class Lease:
         except DBAPIError:
             return False
         return True
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Renew it from a thread, around work that is known to hold the loop for long."""
+        done = threading.Event()
+
+        def keep() -> None:
+            with suppress(DBAPIError):
+                while not done.wait(RENEW_EVERY_S):
+                    with self._storage.database.write(in_turn=False) as connection:
+                        locks.show_life(connection)
+
+        threading.Thread(target=keep, name="lease", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     async def _keep(self) -> None:
         """It runs on the event loop, so a daemon whose loop is stuck loses its locks."""

@@ -27,8 +27,8 @@ async def keep_running(
     policy: Policy,
     reread: Callable[[], Policy],
     started: Callable[[Daemon], None],
-) -> Daemon:
-    """Until it is told to stop. Returns the last daemon."""
+) -> None:
+    """Until it is told to stop."""
     stopped: Sequence[Alert] = ()
     failures = 0
     while True:
@@ -42,7 +42,7 @@ async def keep_running(
             if (url := address_in(settings.data_dir)) is None:
                 raise
             if daemon.ward and not daemon.ward.is_fenced:  # it was stopping, and the log has it all
-                return daemon
+                return
             why = str(error) if isinstance(error, Away) else cause(error)
             log.warning("waiting for the database: %s", why)
             # One failure of a server that is up may only be our own slow start.
@@ -51,7 +51,7 @@ async def keep_running(
             continue
         assert daemon.ward
         if not daemon.ward.is_fenced:
-            return daemon
+            return
         log.warning("starting over, since the connection to the database was lost")
         policy, stopped = daemon.policy, daemon.ward.stopped
 

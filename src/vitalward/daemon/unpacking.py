@@ -135,7 +135,8 @@ class Unpacker:
             while self._ward.is_monitoring and await self._take_share():
                 pass
         except Exception as error:
-            if not isinstance(error, ConnectionError | DBAPIError):  # which have their own alert
+            is_away = isinstance(error, ConnectionError) or self._storage.database.is_cut_off
+            if not is_away:  # which has its own alert
                 log.exception("decoding stored packets failed; it will be tried again")
                 self._ward.impair("decoding stored packets")
             await asyncio.sleep(RETRY_S)

@@ -110,13 +110,12 @@ class Ward:
         self.devices_heard_ns = self._intake.heard_ns
 
     def _own(self, active: Iterable[StoredAlert]) -> dict[str, StoredAlert]:
+        """Those of our patients, and those that we raised about ourselves."""
+
         def is_own(alert: Alert) -> bool:
-            worker = alert.evidence.get("worker")
-            return (
-                worker == self._worker
-                if worker and self._worker
-                else self.share.owns(alert.patient)
-            )
+            if self._worker and "worker" in alert.evidence:
+                return bool(alert.evidence["worker"] == self._worker)
+            return self.share.owns(alert.patient)
 
         return {alert.id: alert for alert in active if is_own(alert)}
 
@@ -295,6 +294,7 @@ class Ward:
         away = clock_s - self._connected_s > BROKER_PATIENCE_S
         self._set("BrokerUnreachable", "Monitoring stopped: the broker is away" if away else None)
         self._set("MonitoringImpaired", self._failed and f"{self._failed[0]} fails: see the log")
+        self._set("ForecastModelRefused", self.pipeline.policy.forecast_refusal or None)
         failing = self._delivery.failing() if self.share.leads else []
         self.report(self._conditions.set_failing(failing, time.time_ns()))
         return not disk["MonitoringStopped"]

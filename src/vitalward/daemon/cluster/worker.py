@@ -83,7 +83,7 @@ class Worker:
             lease.renew,
             self._impair,
         )
-        self._daemon, self._storage = daemon, daemon.storage
+        self._daemon, self._storage, self._lease = daemon, daemon.storage, lease
         self._lease_s = settings.cluster.seconds("lease")
         self._held: set[int] = set()
         self._retry_s: dict[int, float] = {}
@@ -211,8 +211,9 @@ class Worker:
                 self.sessions.close(moved.partitions)
                 self._held -= moved.partitions
             try:
-                ward.reshuffle(moved, arriving)
-                handling.reshuffle(moved)
+                with self._lease.kept():
+                    ward.reshuffle(moved, arriving)
+                    handling.reshuffle(moved)
             except Exception:
                 self._storage.database.cut_off()  # half of it must never be written
                 raise
