@@ -41,7 +41,7 @@ _WEIGHT_ROUNDING = 0.35
 # Steps as a multiple of the root mean square error that they usually leave.
 _STEP_PER_ERROR = 8.0
 # gemrem: its step, as a share of a usual beat's norm, and the drift in steps that is sent.
-_GEMREM_STEP = 0.11
+_GEMREM_STEP = 0.14
 _GEMREM_DRIFT = 2.0
 
 
