@@ -53,4 +53,5 @@ def acting(data_dir: Path, patient: str | None = None) -> Iterator["Connection"]
             with database.write() as connection:
                 yield connection
         except OperationalError as error:
-            raise InputError(f"{database}: {cause(error)}; check its permissions and space") from None
+            problem = f"{database}: {cause(error)}; check its permissions and space"
+            raise InputError(problem) from None
