@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +17,7 @@ from vitalward.daemon.delivery import Delivery, unstored
 from vitalward.daemon.future import Future
 from vitalward.daemon.handling.following import Following
 from vitalward.daemon.handling.screen import Screen, View
+from vitalward.daemon.health import BROKER_AWAY, Health
 from vitalward.daemon.history import Conclusion, History
 from vitalward.daemon.intake import Intake
 from vitalward.daemon.keys.keyring import Keyring
@@ -53,8 +53,6 @@ HISTORY_SHARE_S = 0.015
 
 MOST_SUBMISSIONS = 256
 RETRY_S = 1.0
-BROKER_PATIENCE_S = 10.0
-IMPAIRED_FOR_S = 60.0
 # A batch that takes this long is stuck, as on a disk that no longer answers.
 STUCK_S = 30.0
 _NOT_OURS = "the patient is changing hands between workers"
@@ -93,14 +91,16 @@ class Ward:
         self.turning, self.is_fenced = asyncio.Lock(), False
         self._settings, self._storage, self._transport = settings, storage, transport
         self._delivery, self._metrics = delivery, metrics
-        self._conditions = Conditions([*self.active.values(), *stopped], worker)
+        conditions = Conditions([*self.active.values(), *stopped], worker)
+        watched = settings, journal_, storage, transport, delivery, metrics
+        self._health = Health(*watched, conditions, self.report)
+        self.impair = self._health.impair
         self._future = Future(storage.database, self.active.values(), self.share.owns)
         self._reports: list[Alert] = list(stopped)
         self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
         self._idle: asyncio.Timeout | None = None
         self._stopping = self._has_turned = self._is_ahead_of_store = False
-        self._connected_s = self._turned_s = self._taken_s = self.stirred_s = time.monotonic()
-        self._failed: tuple[str, float] | None = None
+        self._turned_s = self._taken_s = self.stirred_s = time.monotonic()
         self.unpacker = Unpacker(self, storage, metrics)
         self.keyring = Keyring(storage, settings.key_file, can_turn_away=not settings.broker)
         self.pairings = Pairings(self.keyring, storage, transport, metrics, journal_)
@@ -146,18 +146,18 @@ class Ward:
 
     @property
     def stopped(self) -> list[Alert]:
-        return [a for rule, a in self._conditions.open.items() if rule == "MonitoringStopped"]
+        return [self._health.stopped] if self._health.stopped else []
 
     @property
     def problem(self) -> str | None:
         """Why messages are not being monitored, if they are not."""
-        if stopped := self._conditions.open.get("MonitoringStopped"):
+        if stopped := self._health.stopped:
             return stopped.summary
         if self._stopping:
             return "Monitoring stopped: shutting down"
         if time.monotonic() - self._turned_s > STUCK_S:
             return "Monitoring stopped: a batch is stuck"
-        return None if self._transport.connected else "Monitoring stopped: the broker is away"
+        return None if self._transport.connected else BROKER_AWAY
 
     @property
     def is_monitoring(self) -> bool:
@@ -216,7 +216,7 @@ class Ward:
 
     @property
     def _is_storing(self) -> bool:
-        return not self._stopping and "MonitoringStopped" not in self._conditions.open
+        return not self._stopping and not self._health.stopped
 
     def stop(self) -> None:
         self._stopping = True
@@ -246,7 +246,7 @@ class Ward:
         self._stopping = True
         while self._transport.pending or self.journal.unsaved:
             # After a failed batch a checkpoint would hide its frames from the next start.
-            if self._is_ahead_of_store or "MonitoringStopped" in self._conditions.open:
+            if self._is_ahead_of_store or self._health.stopped:
                 return
             self.journal.save_all_soon()
             await self._batch(self._transport.take())
@@ -268,7 +268,7 @@ class Ward:
     async def _turn(self) -> None:
         if self._storage.database.is_cut_off:
             return
-        if self._check_conditions():
+        if self._health.check():
             await self._batch(self._transport.take())
             return
         # The reserve is there so that this can still be written.
@@ -277,42 +277,6 @@ class Ward:
         if reports:
             await self._commit(lambda c: alerts.record(c, reports, now_ns), reports, now_ns)
         await asyncio.sleep(RETRY_S)
-
-    def _check_conditions(self) -> bool:
-        """Whether there is room to go on."""
-        clock_s, free = time.monotonic(), self._storage.free_bytes()
-        self._metrics.disk_free.set(free)
-        # PostgreSQL's disk cannot be seen from here. When it is full, a write fails.
-        room = math.inf if self._storage.database.server else free
-        disk = self._conditions.of_disk(room, self._settings.disk_reserve_mb)
-        for rule, summary in disk.items():
-            self._set(rule, summary)
-        if self._transport.connected:
-            self._connected_s = clock_s
-        if self._failed and clock_s > self._failed[1]:
-            self._failed = None
-        away = clock_s - self._connected_s > BROKER_PATIENCE_S
-        self._set("BrokerUnreachable", "Monitoring stopped: the broker is away" if away else None)
-        self._set("MonitoringImpaired", self._failed and f"{self._failed[0]} fails: see the log")
-        self._set("ForecastModelRefused", self.pipeline.policy.forecast_refusal or None)
-        failing = self._delivery.failing() if self.share.leads else []
-        self.report(self._conditions.set_failing(failing, time.time_ns()))
-        return not disk["MonitoringStopped"]
-
-    def _set(self, rule: str, summary: str | None) -> None:
-        changes = self._conditions.set(rule, summary, time.time_ns())
-        self.report(changes)
-        if changes and rule == "MonitoringStopped":
-            self._transport.announce(summary.lower() if summary else "monitoring resumed")
-        if changes and not summary and rule in ("MonitoringStopped", "BrokerUnreachable"):
-            self.pipeline.awake_ns = time.time_ns()
-
-    def impair(self, part: str, *, lasting: bool = False) -> None:
-        """Raise MonitoringImpaired for a failure that the rest of the monitoring survives."""
-        self._metrics.failures.labels(part).inc()
-        until_s = math.inf if lasting else time.monotonic() + IMPAIRED_FOR_S
-        if not self._failed or until_s > self._failed[1]:
-            self._failed = part, until_s
 
     async def _batch(self, messages: Sequence[Message]) -> None:
         conclusion = self._judge_history()
@@ -433,9 +397,7 @@ class Ward:
                     return None
                 is_away = self._storage.database.is_cut_off
                 why = "the database is away" if is_away else f"cannot store ({cause(error)})"
-                before = len(self._reports)
-                self._set("MonitoringStopped", f"Monitoring stopped: {why}")
-                unheard += self._reports[before:]
+                unheard += self._health.set("MonitoringStopped", f"Monitoring stopped: {why}")
             shouted = unstored(unheard, now_ns)
             self._announce(shouted)
             await self._delivery.shout(shouted, 5 * RETRY_S)
