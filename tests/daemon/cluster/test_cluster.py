@@ -45,7 +45,7 @@ class Rig(NamedTuple):
 def rig(tmp_path_factory, program):
     if not find_programs():
         skip_or_fail("needs PostgreSQL's initdb")
-    folder, patients = tmp_path_factory.mktemp("cluster"), [*FAULTED, "ada", "eve"]
+    folder, patients = tmp_path_factory.mktemp("cluster"), [*FAULTED, "ada", "eve", "zelda"]
     with Receiver() as webhook, FhirServer() as record, MockSite() as site:
         site.entry(now_ms() - 60_000, 110)
         settings = (
@@ -157,6 +157,16 @@ def test_the_commands_show_the_shares_and_leave_a_running_cluster_alone(rig, vit
     rig.cluster.settle()
     shown = vitalward("cluster", "status", "--data-dir", first.data_dir, "--format", "json").stdout
     assert sorted(p for own in json.loads(shown)["workers"].values() for p in own) == [*range(16)]
+
+
+def test_a_patient_is_erased_by_the_worker_that_holds_them(rig, vitalward):
+    cluster = rig.cluster
+    publish(cluster.nats, "zelda", *wire.encode(glucose("zelda", [40])))
+    until(lambda: stored(cluster, "zelda", "GlucoseUrgentLow"), PATIENCE_S)
+    vitalward("erase", "zelda", "--yes", "--data-dir", cluster.first.data_dir)
+    token = Api(cluster.first, "clerk", "admin").token
+    assert "zelda" not in str(answered(cluster.first, token, "patients"))
+    assert not stored(cluster, "zelda", "GlucoseUrgentLow")
 
 
 def test_a_worker_that_has_lost_its_lock_does_not_take_the_session_back(rig):
