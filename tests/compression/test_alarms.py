@@ -104,6 +104,17 @@ def test_an_analogue_sensor_alarms_for_fibrillation_within_ten_seconds(codec, at
     assert "VentricularFibrillation" in rules
 
 
+def test_a_gencs_sensor_does_not_let_the_receiver_draw_other_beats(data):
+    lead = read_recording(data / "mitdb/114.hea", channels={"ecg": "1"}).samples("ecg")
+    _, frames = files.digitise([Waveform("p", "ecg", 0, 360.0, lead.values[: 600 * 360])])
+
+    def received(**options):
+        sent = loopback(Encoder("gencs", **options), in_seconds(frames))
+        return [decoded.waveform for _, decoded in sent if decoded]
+
+    assert alerts(received()) == alerts(frames) != alerts(received(analogue=True))
+
+
 def test_a_file_holds_exactly_what_gencs_cannot_explain():
     frame = ecg(120, "ventricular-fibrillation", 85, 12)
     file, summary = io.BytesIO(), Summary()

@@ -21,6 +21,7 @@ INSTRUCTIONS: Mapping[str, int] = {
     "gencs": 40,
 }
 GUARD_INSTRUCTIONS = 150  # the beat and arrhythmia detectors
+REDRAWING_INSTRUCTIONS = 1_000  # a guarded `gencs` sensor draws its own packets, to check them
 
 
 @dataclass
@@ -116,6 +117,7 @@ def usage_of(encoder: Encoder, frames: Iterable[Waveform]) -> Usage:
         if decoded:
             frame, codec = decoded.waveform, decoded.codec
             guarding = GUARD_INSTRUCTIONS * encoder.guards(frame.signal, frame.rate_hz)
+            guarding += REDRAWING_INSTRUCTIONS * bool(guarding and codec == "gencs")
             share = _sensed_share(codec, frame.rate_hz) if encoder.analogue else 1.0
             usage.convert(frame, INSTRUCTIONS[codec] + guarding, share)
     return usage

@@ -31,17 +31,17 @@ from vitalward.signals.frames import MISSING_SAMPLE, Waveform
 
 Indices = NDArray[np.int64]
 
-_MAX_LAYERS = 8
+_MAX_LAYERS = 9
 _FINEST_STEP = FRACTION // 8  # so fine that the counts come back exactly
-_ALARM_LAYERS = 3  # of those, kept for the alarms: one nearly exact, then exact ones
-_NEARLY_EXACT_MV = 0.015  # a step
+_ALARM_LAYERS = 4  # of those, kept for the alarms: one at each of these steps, then exact ones
+_ALARM_STEPS_MV = 0.06, 0.015
 _TRIALS = 7
 _WEIGHT_ROUNDING = 0.35
 
 # Steps as a multiple of the root mean square error that they usually leave.
 _STEP_PER_ERROR = 8.0
 # gemrem: its step, as a share of a usual beat's norm, and the drift in steps that is sent.
-_GEMREM_STEP = 0.14
+_GEMREM_STEP = 0.11
 _GEMREM_DRIFT = 2.0
 
 
@@ -204,15 +204,14 @@ class LayerEncoder:
                 break
             canvas.another_layer(allowed * FRACTION)
             canvas.add_layer(transform(np.where(faults, error, 0.0), self._levels))
-        step = max(_NEARLY_EXACT_MV / self._gain * FRACTION, _FINEST_STEP)
+        steps = (max(mv / self._gain * FRACTION, _FINEST_STEP) for mv in _ALARM_STEPS_MV)
         while self._alarms and (faults := self._alarms.faults(canvas.samples)).any():
-            if not canvas.another_layer(step):
+            if not canvas.another_layer(next(steps, _FINEST_STEP)):
                 break
             # The last layer leaves no chance to try again, so it makes every sample exact.
             faults |= canvas.layers == _MAX_LAYERS - 1
             error = np.where(faults, self._values - canvas.values, 0.0)
             canvas.add_layer(transform(error, self._levels))
-            step = _FINEST_STEP
         canvas.another_layer(0)
         prdn = prdn_percent(self._samples, canvas.samples)
         return Encoded(finish(canvas.coder), prdn, canvas.step / FRACTION)

@@ -13,6 +13,7 @@ from vitalward.compression.codecs import (
     SENSING,
     Codec,
     check_settings,
+    decode,
     encode,
     find_beats,
     has_beats,
@@ -36,6 +37,7 @@ OFFER_EVERY_S = 20
 
 _CONTEXT_S = 6  # before a packet, for the beat detector to settle
 _UNDECIDED_S = 0.3  # at the end of what has arrived, where a beat may be half seen
+_SAME_BEAT_S = 0.15
 _JITTER_NS = 1_000_000
 
 
@@ -145,6 +147,8 @@ class Encoder:
         packet, step = encode(
             frame, codec, self.prdn, self.model, near=near, step=self._step, beside=beside
         )
+        if codec == "gencs" and self._alarms and self._is_misdrawn(frame, packet):
+            codec, packet = "lossless", encode(frame, "lossless").packet
         self._step = step or self._step
         self._before = np.r_[self._before, samples[:count]][-int(_CONTEXT_S * rate_hz + 1) :]
         self._pending = waiting.cut(count, len(samples)) if count < len(samples) else None
@@ -157,6 +161,19 @@ class Encoder:
             self._until_offer_s = OFFER_EVERY_S
             return [packet, self.offered.packet]
         return [packet]
+
+    def _is_misdrawn(self, frame: Waveform, packet: bytes) -> bool:
+        """Whether the receiver would draw other beats than these, and not know it."""
+        assert self.model
+        drawn = decode(packet, {self.model.id: self.model})
+        real, seen = (
+            find_beats(replace(frame, samples=np.r_[self._before, own.samples]))
+            for own in (frame, drawn.waveform)
+        )
+        assert real is not None and seen is not None
+        same = np.abs(real[:, None] - seen) <= _SAME_BEAT_S * frame.rate_hz
+        missed = real[:0] if drawn.unexplained_ns else real[~same.any(axis=1)]
+        return bool((np.r_[missed, seen[~same.any(axis=0)]] >= len(self._before)).any())
 
     def _study(self, frame: Waveform) -> None:
         self._history.append(np.array(frame.samples, np.int16))
