@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.monitors.alerts import Alert, signal_alert
 from vitalward.signals.catalogue import GLUCOSE_HOLD_NS
 from vitalward.signals.frames import Frame
 from vitalward.signals.times import SECOND, format_duration
@@ -89,16 +89,12 @@ class Future:
 
 def _alert(frame: Frame, now_ns: int) -> Alert:
     lead_ns = frame.end_ns - now_ns
-    return Alert(
-        id=alert_id(frame.patient, _RULE, now_ns, frame.signal),
-        patient=frame.patient,
-        rule=_RULE,
-        kind="technical",
-        priority="medium",
-        signals=(frame.signal,),
+    return signal_alert(
+        frame.patient,
+        frame.signal,
+        _RULE,
         onset_ns=now_ns,
         raised_ns=now_ns,
-        resolved_ns=None,
         summary=(
             f"The {frame.signal} data is dated {format_duration(lead_ns)} in the future and is not "
             "monitored until then: check the device's clock and this machine's"

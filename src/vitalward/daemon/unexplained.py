@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.monitors.alerts import Alert, signal_alert
 from vitalward.signals.times import SECOND
 from vitalward.store.alerts import StoredAlert
 from vitalward.store.codecs import Stream
@@ -40,16 +40,12 @@ class Unexplained:
             self._open[stream] = alert, max(last_ns, end_ns)
             return
         patient, signal = stream
-        alert = Alert(
-            id=alert_id(patient, RULE, start_ns, signal),
-            patient=patient,
-            rule=RULE,
-            kind="technical",
-            priority="medium",
-            signals=(signal,),
+        alert = signal_alert(
+            patient,
+            signal,
+            RULE,
             onset_ns=start_ns,
             raised_ns=end_ns,
-            resolved_ns=None,
             summary=(
                 f"Some beats in the compressed {signal} are unlike the patient's own and are not "
                 "shown: it may be a new rhythm. The sensor has been asked for the full signal"

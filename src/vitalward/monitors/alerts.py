@@ -64,3 +64,30 @@ class Alert(msgspec.Struct, frozen=True):
             "summary": self.summary,
             "evidence": self.evidence,
         }
+
+
+def signal_alert(
+    patient: str,
+    signal: str,
+    rule: str,
+    *,
+    onset_ns: int,
+    raised_ns: int,
+    summary: str,
+    evidence: dict[str, Any],
+    kind: Kind = "technical",
+) -> Alert:
+    """A built-in alert about one signal, which may have an episode of its own for each."""
+    return Alert(
+        id=alert_id(patient, rule, onset_ns, signal),
+        patient=patient,
+        rule=rule,
+        kind=kind,
+        priority="medium",
+        signals=(signal,),
+        onset_ns=onset_ns,
+        raised_ns=raised_ns,
+        resolved_ns=None,
+        summary=summary,
+        evidence=evidence,
+    )

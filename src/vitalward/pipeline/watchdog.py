@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from vitalward.kernel import kernel
-from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.monitors.alerts import Alert, signal_alert
 from vitalward.signals.joining import Spans
 from vitalward.signals.state import StateTable
 from vitalward.signals.times import MINUTE, NEVER, SECOND, format_duration
@@ -86,19 +87,16 @@ class Watchdog(StateTable):
                 f"The newest {self._signal} is always over {format_duration(limit_ns)} old: "
                 "check the device's clock and connection"
             )
-        return Alert(
-            id=alert_id(patients[slot], rule, onset, self._signal),
-            patient=patients[slot],
-            rule=rule,
-            kind="technical",
-            priority="medium",
-            signals=(self._signal,),
+        alert = signal_alert(
+            patients[slot],
+            self._signal,
+            rule,
             onset_ns=onset,
             raised_ns=raised,
-            resolved_ns=None if resolved == NEVER else resolved,
             summary=summary,
             evidence={"limit_s": limit_ns / SECOND},
         )
+        return alert if resolved == NEVER else replace(alert, resolved_ns=resolved)
 
 
 @kernel(inline="always")

@@ -30,25 +30,29 @@ class StateTable:
         self._layout = zlib.crc32(f"{version} {dtype.descr}".encode())
         self._room = self._blank[:0]
         self.rows: NDArray[np.void] = self._room
+        # numpy copies records field by field, which is far slower than as bytes.
+        self._blank_bytes = self._blank.view(np.uint8)
+        self._bytes = np.zeros((0, dtype.itemsize), np.uint8)
 
     def grow(self, slots: int) -> None:
         used = len(self.rows)
         if slots <= used:
             return
         if slots > len(self._room):
-            self._room = np.zeros(2 * slots, self._blank.dtype)
-            self._room[:used] = self.rows
+            self._room, old = np.zeros(2 * slots, self._blank.dtype), self._bytes[:used]
+            self._bytes = self._room.view(np.uint8).reshape(2 * slots, -1)
+            self._bytes[:used] = old
         self.rows = self._room[:slots]
-        self.rows[used:] = self._blank
+        self._bytes[used:slots] = self._blank_bytes
 
     def save(self, slot: int) -> bytes:
-        row = self.rows[slot : slot + 1].view(np.uint8).tobytes()
+        row = self._bytes[slot].tobytes()
         return self._check(row) + row
 
     def load(self, slot: int, saved: bytes) -> bool:
         check, row = saved[:4], saved[4:]
         fits = len(row) == self._blank.itemsize and check == self._check(row)
-        self.rows[slot : slot + 1] = np.frombuffer(row, self._blank.dtype) if fits else self._blank
+        self._bytes[slot] = np.frombuffer(row, np.uint8) if fits else self._blank_bytes
         return fits
 
     def _check(self, row: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from vitalward.monitors.alerts import Alert, alert_id
+from vitalward.monitors.alerts import Alert, signal_alert
 from vitalward.security.sealing import EXPLANATIONS, Cause
 from vitalward.signals.times import MINUTE, SECOND
 
@@ -31,16 +31,13 @@ class Refusals:
         if known := self._open.get((patient, signal, rule)):
             alert = known[0]
         else:
-            alert = Alert(
-                id=alert_id(patient, rule, now_ns, signal),
-                patient=patient,
-                rule=rule,
+            alert = signal_alert(
+                patient,
+                signal,
+                rule,
                 kind="integrity",
-                priority="medium",
-                signals=(signal,),
                 onset_ns=now_ns,
                 raised_ns=now_ns,
-                resolved_ns=None,
                 summary=f"Some {signal} data is refused and not monitored: {EXPLANATIONS[cause]}",
                 evidence={"cause": cause},
             )
