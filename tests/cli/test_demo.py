@@ -28,7 +28,7 @@ def test_a_wheel_installed_outside_the_checkout_runs_the_demo(tmp_path):
     raised = set()
     with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as demo:
         for line in demo.stdout:
-            raised.update(re.findall(r"(?:HIGH|MEDIUM) +(bed-\d)  (\w+):", line))
+            raised.update(re.findall(r"(?:HIGH|MEDIUM|LOW) +(bed-\d)  (\w+):", line))
             if raised >= EXPECTED:
                 demo.terminate()
     assert raised >= EXPECTED

@@ -86,11 +86,15 @@ def model_of(frame, codec="model", prdn=9):
     return learn_model(frame, find_beats(frame), codec, prdn)
 
 
-def test_asystole_alarms_within_ten_seconds_of_the_last_beat_by_every_codec(daemon):
+def test_asystole_alarms_within_ten_seconds_of_the_last_beat_by_every_codec(daemon, monkeypatch):
     """Time is the signal that the sensor has had. The stop falls at each place in a packet."""
+    monkeypatch.setattr("vitalward.sensor.compressing.FLUSH_AFTER_S", 3_600)
     cases = {f"{codec}{n}": (codec, 76 + n) for codec in CODECS for n in range(4)}
     addresses = {patient: parse_url(daemon.device_url(patient)) for patient in cases}
     allow(daemon, {addresses[patient].username: codec for patient, (codec, _) in cases.items()})
+
+    def alarmed():
+        return {alert.patient for alert in daemon.alerts("Asystole")}
 
     async def wear(patient, codec, stop_s):
         ecg = heart(patient, 92, ("asystole", stop_s, 20))
@@ -102,7 +106,8 @@ def test_asystole_alarms_within_ten_seconds_of_the_last_beat_by_every_codec(daem
                 await sensor.publish(second)
                 if n > 60:
                     await Sensor.flush(sensor)  # which does not pack what is waiting
-            assert patient in {alert.patient for alert in daemon.alerts("Asystole")}
+            # A packet past a batch's budget is acknowledged before it is decoded.
+            await asyncio.to_thread(until, lambda: patient in alarmed())
         assert not sensor.refused
 
     async def ward():

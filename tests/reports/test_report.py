@@ -81,7 +81,7 @@ def test_a_period_limits_readings_and_alerts_and_its_empty_time_is_not_worn():
     frame = glucose([45] * 12 + [100, 110] * 18)
     made = report(frame, scope=Scope(2 * HOUR, 6 * HOUR)).as_json()
     assert (made["mean"], made["wear_percent"]) == (105, 50)
-    assert not [alert for alert in made["alerts"] if "Low" in alert["rule"]]
+    assert not [alert for alert in made["alerts"] if alert["kind"] == "physiological"]
     with pytest.raises(InputError, match="no data in that period"):
         report(frame, scope=Scope(DAY))
 
