@@ -46,7 +46,7 @@ class StateTable:
         self._bytes[used:slots] = self._blank_bytes
 
     def save(self, slot: int) -> bytes:
-        row = self._bytes[slot].tobytes()
+        row: bytes = self._bytes[slot].tobytes()
         return self._check(row) + row
 
     def load(self, slot: int, saved: bytes) -> bool:
