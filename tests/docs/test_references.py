@@ -1,19 +1,13 @@
-"""The manual's links lead somewhere, its commands exist, and its examples run."""
+"""The manual's links lead somewhere, and the commands that it names exist."""
 
 import re
-from pathlib import Path
 
-import pytest
 from typer.main import get_command
 
+from tests.docs.pages import BLOCK, PAGES, blocks, each_page
 from vitalward.cli import app
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
 COMMANDS = get_command(app)
-
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def anchors(page):
@@ -39,9 +33,7 @@ def test_the_readme_lists_every_page():
 @each_page
 def test_commands_and_their_options_exist(page):
     text = page.read_text().replace("\\\n", " ")
-    code = [block for _, block in BLOCK.findall(text)] + re.findall(
-        r"`([^`]+)`", BLOCK.sub("", text)
-    )
+    code = [block.text for block in blocks(text)] + re.findall(r"`([^`]+)`", BLOCK.sub("", text))
     for line in re.findall(r"(?m)^(?:\$ )?vitalward ((?:[a-z]|--)[^#|>\n]*)", "\n".join(code)):
         command, words = COMMANDS, line.split()
         while words and hasattr(command, "commands") and not words[0].startswith("-"):
@@ -49,24 +41,3 @@ def test_commands_and_their_options_exist(page):
             command = command.commands[words.pop(0)]
         known = {"--help", *(name for p in command.params for name in (*p.opts, *p.secondary_opts))}
         assert set(re.findall(r"(?<![\w-])--[\w-]+", line)) <= known, line
-
-
-def run_examples(name):
-    examples = [code for kind, code in BLOCK.findall((ROOT / name).read_text()) if kind == "python"]
-    assert examples
-    for code in examples:
-        exec(compile(code, name, "exec"), {})
-    return re.findall(r"(?m)^print\(.*\)  # (\[.*)", "".join(examples))
-
-
-@pytest.mark.parametrize(
-    "name", ["../README", "compression", "formulas", "sealed-frames", "signals", "simulator"]
-)
-def test_an_example_runs_and_prints_what_it_says(name, capsys):
-    promised = run_examples(f"docs/{name}.md")
-    assert not promised or capsys.readouterr().out.splitlines() == promised
-
-
-def test_the_pairing_example_holds_on_its_recording(data, monkeypatch):
-    monkeypatch.chdir(data / "bidmc")
-    run_examples("docs/pairing.md")
