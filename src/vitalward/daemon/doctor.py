@@ -164,7 +164,7 @@ def _store(settings: Settings) -> Said:
             yield "warning", f"{len(waiting)} erasures have yet to be carried out"
         if (moved := settings.data_dir / MOVED_NAME).exists():
             yield "warning", f"{moved}: is left from the move, and holds patients' data; delete it"
-        if connection.execute(select(keys._key_file)).first():
+        if connection.execute(select(schema.access.key_files)).first():
             path = settings.key_file or settings.data_dir / keys.DEFAULT_KEY_FILE
             keys.open_key_file(connection, settings.data_dir, path)
             yield "ok", f"{path}: is this store's key file"

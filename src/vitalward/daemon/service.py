@@ -43,7 +43,7 @@ from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.warming import warm_up
 from vitalward.settings import Policy, Settings
 from vitalward.settings.cluster import LEASE_S
-from vitalward.store import accounts, events, partitions, sessions
+from vitalward.store import accounts, events, partitions, schema
 from vitalward.store.database import address_in, point
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
@@ -270,7 +270,7 @@ class Daemon:
 
     def _live_hashes(self) -> set[bytes]:
         with suppress(DBAPIError), self.storage.database.read() as connection:
-            open_sessions = connection.scalars(select(sessions.sessions.c.secret_hash))
+            open_sessions = connection.scalars(select(schema.access.sessions.c.secret_hash))
             return {*open_sessions, *accounts.live_hashes(connection)}
         return set()
 

@@ -11,11 +11,8 @@ import secrets
 from typing import Literal, NamedTuple, get_args
 
 from sqlalchemy import (
-    Column,
     Connection,
-    LargeBinary,
     Table,
-    Text,
     bindparam,
     select,
     union_all,
@@ -27,18 +24,11 @@ from vitalward.signals.catalogue import PATIENT_ID
 from vitalward.store import events, pairings, schema
 from vitalward.store.database import append, upsert
 from vitalward.store.handling.actions import DAEMON
+from vitalward.store.schema.access import uploader_secrets
 
 Role = Literal["viewer", "clinician", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
-# A Nightscout uploader sends only the SHA-1 of its password. Whoever has that can log in, so it
-# is hashed again like any other secret.
-uploader_secrets = Table(
-    "uploader_secrets",
-    schema.metadata,
-    Column("secret_hash", LargeBinary, primary_key=True),
-    Column("username", Text, nullable=False),
-)
 
 _USER_NAME = re.compile(r"\w[\w.@ -]{0,63}")
 _DEVICE = select(schema.devices).where(schema.devices.c.username == bindparam("username"))

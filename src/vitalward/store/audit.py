@@ -7,11 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    BigInteger,
-    Column,
     Connection,
     LargeBinary,
-    Table,
     Text,
     cast,
     delete,
@@ -30,21 +27,10 @@ from vitalward.security.audit import (
     read_checkpoint,
 )
 from vitalward.store.database import append
-from vitalward.store.events import ALERT, ALERT_REMOVED, events, noted_rules, stored_alerts
+from vitalward.store.events import ALERT, ALERT_REMOVED, stored_alerts
 from vitalward.store.handling import actions
-from vitalward.store.schema import _key, _required, _serial, metadata
-
-# `action` is the id of the action that an entry is for. It only says where to go on.
-entries = Table(
-    "audit",
-    metadata,
-    _key("number", BigInteger),
-    *(_required(name, LargeBinary) for name in ("digest", "link", "tag")),
-    Column("salt", LargeBinary),
-    Column("content", LargeBinary),
-    Column("action", BigInteger, index=True),
-)
-checkpoints = Table("audit_checkpoints", metadata, _serial(), _required("checkpoint", LargeBinary))
+from vitalward.store.schema.audit import checkpoints, entries, events, noted_rules
+from vitalward.store.schema.handling import actions as action_rows
 
 Content = dict[str, Any]
 
@@ -138,7 +124,7 @@ def verify(
             fault = Fault("checkpoint", 0, f"stored checkpoint {id_} was altered")
     result = chain.verify(_entries(connection), points)
     fault = result.fault or fault or _first_difference(connection)
-    unchained = actions.actions.c.id > _LAST_ACTION.scalar_subquery()
+    unchained = action_rows.c.id > _LAST_ACTION.scalar_subquery()
     counts = select(func.count()).select_from(events), select(func.count()).where(unchained)
     waiting = sum(connection.execute(count).scalar_one() for count in counts)
     return Report(result._replace(fault=fault), waiting)
@@ -227,8 +213,8 @@ def _first_difference(connection: Connection) -> Fault | None:
         hear(count + 1, _of_event(row))
     for alert in stored_alerts(connection):
         compare("alert", alert["id"], _hashed(_brief(alert)), count + 1)
-    chained = actions.actions.c.id <= max(newest_action, connection.scalar(_LAST_ACTION) or 0)
-    as_text = *actions.actions.c[actions.Action._fields[:-1]], cast(actions.actions.c.details, Text)
+    chained = action_rows.c.id <= max(newest_action, connection.scalar(_LAST_ACTION) or 0)
+    as_text = *action_rows.c[actions.Action._fields[:-1]], cast(action_rows.c.details, Text)
     for *fields, details in connection.execute(select(*as_text).where(chained)):
         with suppress(ValueError):
             details = json.loads(details)

@@ -3,47 +3,20 @@
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Index, LargeBinary, Table, delete, func, select
+from sqlalchemy import Connection, Table, delete, func, select
 
 from vitalward.compression import CODECS
 from vitalward.errors import InputError
 from vitalward.store import schema
 from vitalward.store.database import append
 from vitalward.store.handling import actions
-from vitalward.store.schema import Json, _required, _serial, metadata
+from vitalward.store.schema.packets import beat_models, grants, waiting_packets
 
 LOSSY = tuple(codec for codec in CODECS if codec != "lossless")
 # For each patient and signal: the model in use, and those whose acknowledgement may be lost.
 MODELS_KEPT = 4
 
 Stream = tuple[str, str]  # a patient and a signal
-
-# Rows are only added, and a device's last one holds, so the daemon need read only what is new.
-grants = Table(
-    "codec_grants",
-    metadata,
-    _serial(),
-    _required("device"),
-    _required("codecs", Json),
-    sqlite_autoincrement=True,
-)
-
-
-def _packet_table(name: str) -> Table:
-    return Table(
-        name,
-        metadata,
-        _serial(),
-        _required("patient"),
-        _required("signal"),
-        _required("packet", LargeBinary),
-        Index(f"{name}_by_signal", "patient", "signal", "id"),
-        sqlite_autoincrement=True,
-    )
-
-
-beat_models = _packet_table("beat_models")
-waiting_packets = _packet_table("waiting_packets")
 
 
 class Grant(NamedTuple):

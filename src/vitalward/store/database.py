@@ -5,7 +5,6 @@ SQLite has only one writer. On PostgreSQL the turn is an advisory lock.
 """
 
 import os
-import pkgutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -112,7 +111,7 @@ class Database:
         if not create:
             raise InputError(f"{self}: holds no store; `vitalward run` makes it")
         with self.write() as connection:
-            schema.metadata.create_all(connection, tables())
+            schema.metadata.create_all(connection)
             upsert(connection, schema.store_format, [{"version": schema.FORMAT_VERSION}])
         return schema.FORMAT_VERSION
 
@@ -214,14 +213,6 @@ def point(data_dir: Path, url: str, *, moved: bool = False) -> None:
         draft.replace(data_dir / ADDRESS_FILE_NAME)
     except OSError as error:
         raise InputError(f"{data_dir}: {error.strerror}; check its permissions") from None
-
-
-def tables() -> list[Table]:
-    """Every table, whichever module here defines it."""
-    for module in pkgutil.walk_packages([str(Path(__file__).parent)], "vitalward.store."):
-        if module.name != "vitalward.store.postgres":
-            import_module(module.name)
-    return schema.metadata.sorted_tables
 
 
 def cause(error: DBAPIError) -> str:

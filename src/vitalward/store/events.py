@@ -10,26 +10,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Table, Text, cast, select
+from sqlalchemy import ColumnElement, Connection, Text, cast, select
 
 from vitalward.settings import Policy
 from vitalward.store import schema
 from vitalward.store.database import append, take_turn, upsert
 from vitalward.store.handling.actions import DAEMON
 from vitalward.store.log import Checkpoint
-from vitalward.store.schema import Json, _key, _required, _serial, metadata
-
-events = Table(
-    "audit_waiting",
-    metadata,
-    _serial(),
-    _required("time_ns", BigInteger),
-    _required("who"),
-    _required("what"),
-    _required("patient"),
-    _required("details", Json),
-)
-noted_rules = Table("audit_rules", metadata, _key("name"), _required("digest"))
+from vitalward.store.schema.audit import events, noted_rules
+from vitalward.store.schema.columns import Json
 
 ALERT, ALERT_REMOVED = "alert", "alert removed"
 _ALERT = schema.alerts.c

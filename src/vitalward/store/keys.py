@@ -5,13 +5,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
-    BigInteger,
-    Column,
     ColumnElement,
     Connection,
-    LargeBinary,
-    Table,
-    Text,
     delete,
     func,
     select,
@@ -25,7 +20,7 @@ from vitalward.signals.times import MINUTE, format_time
 from vitalward.store import events
 from vitalward.store.database import append, upsert
 from vitalward.store.handling.actions import DAEMON
-from vitalward.store.schema import Json, _key, _required, metadata
+from vitalward.store.schema.access import key_files, keys, replay_records
 
 DEFAULT_KEY_FILE = "vitalward.key"
 # A key outlasts the first use of its successor by this long, for frames that are sent again.
@@ -33,27 +28,6 @@ OVERLAP_NS = MINUTE
 
 # A revoked key keeps its signals closed to unsealed frames. A retired one has no effect.
 State = Literal["live", "revoked", "retired"]
-
-# `revision` rises with each change of state, so that the daemon can follow the commands.
-keys = Table(
-    "device_keys",
-    metadata,
-    _key("id", LargeBinary),
-    Column("device", Text, nullable=False, index=True),
-    Column("patient", Text, nullable=False, index=True),
-    _required("signals", Json),
-    _required("method"),
-    _required("state"),
-    _required("added_ns", BigInteger),
-    Column("used_ns", BigInteger, index=True),
-    Column("secret", LargeBinary),
-    Column("revision", BigInteger, nullable=False, index=True),
-)
-_records = Table(
-    "replay_records", metadata, _key("id", LargeBinary), _required("record", LargeBinary)
-)
-# `path` is null for the default, so that a data directory can be moved.
-_key_file = Table("key_file", metadata, _key("fingerprint", LargeBinary), Column("path", Text))
 
 
 class StoredKey(NamedTuple):
@@ -93,23 +67,23 @@ class StoredKey(NamedTuple):
 
 def adopt_key_file(connection: Connection, data_dir: Path, path: Path | None) -> KeyFile:
     """For the daemon: make the key file if the store has none, and note where it is."""
-    is_first = connection.execute(select(_key_file)).first() is None
+    is_first = connection.execute(select(key_files)).first() is None
     key_file = KeyFile.open(path or data_dir / DEFAULT_KEY_FILE, create=is_first)
     fingerprint = key_file.derive("fingerprint")
-    if not is_first and connection.scalar(select(_key_file.c.fingerprint)) != fingerprint:
+    if not is_first and connection.scalar(select(key_files.c.fingerprint)) != fingerprint:
         raise InputError(
             f"{path or data_dir / DEFAULT_KEY_FILE}: is not this store's key file: "
             "check `key_file` in the settings, or restore it from a backup"
         )
     upsert(
-        connection, _key_file, [{"fingerprint": fingerprint, "path": path and str(path.resolve())}]
+        connection, key_files, [{"fingerprint": fingerprint, "path": path and str(path.resolve())}]
     )
     return key_file
 
 
 def open_key_file(connection: Connection, data_dir: Path, path: Path | None = None) -> KeyFile:
     """For a command: the file that the daemon last used, or its copy at `path`."""
-    row = connection.execute(select(_key_file)).first()
+    row = connection.execute(select(key_files)).first()
     if row is None and path is None and not (data_dir / DEFAULT_KEY_FILE).exists():
         raise InputError(f"{data_dir}: has no key file yet: `vitalward run` makes it")
     path = path or (Path(row.path) if row and row.path else data_dir / DEFAULT_KEY_FILE)
@@ -122,7 +96,7 @@ def open_key_file(connection: Connection, data_dir: Path, path: Path | None = No
 def abandon_key_file(connection: Connection, who: str, now_ns: int) -> None:
     """Revoke all that a lost key file protected. The daemon's next start adopts another."""
     revoke(connection, who, now_ns)
-    connection.execute(delete(_key_file))
+    connection.execute(delete(key_files))
     events.note(connection, who, "key file abandoned", "", now_ns)
 
 
@@ -138,8 +112,10 @@ def live(connection: Connection, *conditions: ColumnElement[bool]) -> list[Store
 
 def changed(connection: Connection, revision: int) -> list[tuple[StoredKey, bytes]]:
     """The keys whose state is newer than a revision, each with its replay record."""
-    joined = keys.outerjoin(_records, keys.c.id == _records.c.id)
-    query = select(keys, _records.c.record).select_from(joined).where(keys.c.revision > revision)
+    joined = keys.outerjoin(replay_records, keys.c.id == replay_records.c.id)
+    query = (
+        select(keys, replay_records.c.record).select_from(joined).where(keys.c.revision > revision)
+    )
     rows = connection.execute(query.order_by(keys.c.revision))
     return [(StoredKey(*row[:-1]), row.record or b"") for row in rows]
 
@@ -157,7 +133,7 @@ def add(
 def save_records(connection: Connection, records: dict[bytes, bytes], now_ns: int) -> None:
     """Of keys that have been used. Call it with or after the frames that they count."""
     if records:
-        upsert(connection, _records, [{"id": id_, "record": r} for id_, r in records.items()])
+        upsert(connection, replay_records, [{"id": id_, "record": r} for id_, r in records.items()])
         first_use = keys.c.id.in_(list(records)), keys.c.used_ns.is_(None)
         connection.execute(update(keys).where(*first_use).values(used_ns=now_ns))
 
@@ -192,7 +168,7 @@ def _become(
     for key in found:
         values = {"state": state, "secret": None, "revision": revision}
         connection.execute(update(keys).where(keys.c.id == key.id).values(values))
-        connection.execute(delete(_records).where(_records.c.id == key.id))
+        connection.execute(delete(replay_records).where(replay_records.c.id == key.id))
         details = {"key": key.id.hex(), "device": key.device}
         events.note(connection, who, f"key {state}", key.patient, now_ns, **details)
     return len(found)

@@ -6,16 +6,14 @@ A lock lasts as long as its connection. Take them on the one that `Database.pin`
 import zlib
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Integer, Table, func, select, text
+from sqlalchemy import Connection, func, select, text
 
 from vitalward.store.database import LOCKS, upsert
-from vitalward.store.schema import _key, _required, metadata
+from vitalward.store.schema.cluster import workers
 
 # A daemon holds its NAME while it runs, and a worker holds WORKING once it can take partitions.
 NAME, WORKING, PARTITION = LOCKS + 1, LOCKS + 2, LOCKS + 3
 
-# Only says which name a lock's key stands for. A worker's name is its address.
-workers = Table("workers", metadata, _key("key", Integer), _required("name"))
 
 _GRANTED = """
     FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2

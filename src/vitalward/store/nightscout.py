@@ -12,13 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
     Connection,
-    Double,
-    Index,
-    Table,
     Text,
     cast,
     select,
@@ -29,8 +23,9 @@ from vitalward.signals.frames import Readings
 from vitalward.signals.overlaps import clip
 from vitalward.signals.recordings.nightscout import nightscout_readings
 from vitalward.signals.times import DAY, MILLISECOND, format_time
-from vitalward.store import aside, schema
+from vitalward.store import aside
 from vitalward.store.database import append, upsert
+from vitalward.store.schema.nightscout import cursors, doses, treatments
 
 Document = dict[str, Any]
 
@@ -40,39 +35,6 @@ _DOSES = "bolus", "carbs"
 _MICROSECOND = 1_000
 _LEAST_DOSE = 1e-6
 
-# A treatment is `waiting` until the record has heard of its last change. Once it has been
-# `counted`, `time_ns` no longer follows edits, or its dose would be in the record twice.
-treatments = Table(
-    "nightscout_treatments",
-    schema.metadata,
-    Column("patient", Text, primary_key=True),
-    Column("id", Text, primary_key=True),
-    Column("time_ns", BigInteger, nullable=False),
-    Column("document", schema.Json, nullable=False),
-    Column("deleted", Boolean, nullable=False),
-    Column("waiting", Boolean, nullable=False),
-    Column("counted", Boolean, nullable=False),
-    Index("nightscout_treatments_by_time", "patient", "time_ns"),
-    Index("nightscout_treatments_waiting", "waiting", "patient", "time_ns"),
-)
-
-doses = Table(
-    "nightscout_doses",
-    schema.metadata,
-    Column("patient", Text, primary_key=True),
-    Column("time_ns", BigInteger, primary_key=True),
-    Column("signal", Text, primary_key=True),
-    Column("amount", Double, nullable=False),
-    sqlite_with_rowid=False,
-)
-
-cursors = Table(
-    "nightscout_cursors",
-    schema.metadata,
-    Column("patient", Text, primary_key=True),
-    Column("source", Text, primary_key=True),
-    Column("time_ns", BigInteger, nullable=False),
-)
 
 _own = treatments.c
 

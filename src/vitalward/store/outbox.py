@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, func, select
 
 from vitalward.store.database import append
-from vitalward.store.pending import pending
 from vitalward.store.schema import outbox
+from vitalward.store.schema.handling import pending
 
 
 class Notice(NamedTuple):

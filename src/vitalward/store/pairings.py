@@ -4,13 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import (
-    BigInteger,
-    Column,
     ColumnElement,
     Connection,
-    LargeBinary,
-    Table,
-    Text,
     insert,
     select,
     update,
@@ -26,7 +21,7 @@ from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.times import DAY, SECOND, format_time
 from vitalward.store import events, keys, schema
 from vitalward.store.handling.actions import DAEMON
-from vitalward.store.schema import Json, _required, _serial, metadata
+from vitalward.store.schema.access import pairings
 
 # Each attempt by the body is a guess, so a patient has only so many failures in a day.
 MOST_FAILURES = 5
@@ -47,25 +42,6 @@ _CAUSES: dict[str, str] = {
     "unknown_signal": "the daemon does not know one of the signals: check their names",
     "error": "the daemon failed: its log says why",
 }
-
-pairings = Table(
-    "pairings",
-    metadata,
-    _serial(),
-    _required("device"),
-    Column("patient", Text, nullable=False, index=True),
-    _required("signals", Json),
-    _required("method"),
-    Column("trusted", Text),
-    _required("who"),
-    _required("state"),
-    Column("cause", Text),
-    _required("asked_ns", BigInteger),
-    Column("begun_ns", BigInteger),
-    Column("ended_ns", BigInteger, index=True),
-    Column("code", LargeBinary),
-    sqlite_autoincrement=True,
-)
 
 
 class Window(NamedTuple):
@@ -151,7 +127,7 @@ def ask(
         _check_signals(signals)
     sealed = [
         signal
-        for key in keys.live(connection, keys.keys.c.patient == patient)
+        for key in keys.live(connection, schema.access.keys.c.patient == patient)
         if key.device != device
         for signal in key.signals
     ]
@@ -176,7 +152,7 @@ def ask(
 
 def renewable(connection: Connection, device: str) -> keys.StoredKey:
     """The key that the device holds. It may never have got a newer one that it has not used."""
-    held = keys.live(connection, keys.keys.c.device == device)
+    held = keys.live(connection, schema.access.keys.c.device == device)
     if not held:
         raise InputError("device: has no key to rotate; pair it with `vitalward device pair`")
     return max(held, key=lambda key: (key.used_ns is not None, key.added_ns))
@@ -213,7 +189,7 @@ def cancel(connection: Connection, who: str, device: str, now_ns: int) -> None:
 def shut_out(connection: Connection, who: str, device: str, now_ns: int) -> int:
     """Revoke a device's keys and close its window. Returns how many keys there were."""
     cancel(connection, who, device, now_ns)
-    return keys.revoke(connection, who, now_ns, keys.keys.c.device == device)
+    return keys.revoke(connection, who, now_ns, schema.access.keys.c.device == device)
 
 
 def _end(

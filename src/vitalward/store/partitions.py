@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sqlalchemy import Connection, Integer, Table, select
+from sqlalchemy import Connection, select
 
-from vitalward.store.schema import _key, _required, metadata
-
-# `secret` is in the names of the partitions' MQTT sessions, since whoever knows a name can take it.
-cluster = Table("cluster", metadata, _key("partitions", Integer), _required("secret"))
+from vitalward.store.schema.cluster import cluster
 
 _FNV_OFFSET, _FNV_PRIME = 0x811C9DC5, 0x01000193
 

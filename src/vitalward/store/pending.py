@@ -7,12 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    BigInteger,
-    Column,
     Connection,
-    Index,
-    Integer,
-    Table,
     delete,
     func,
     select,
@@ -21,27 +16,8 @@ from sqlalchemy import (
 
 from vitalward.store.alerts import URGENCY
 from vitalward.store.database import append
-from vitalward.store.schema import Json, _required, _serial, metadata
+from vitalward.store.schema.handling import pending
 
-# A notice that is replaced gets a new id, so the delivery of the old one does not remove it.
-pending = Table(
-    "pending",
-    metadata,
-    _serial(),
-    _required("channel"),
-    _required("alert"),
-    _required("urgency", Integer),
-    _required("failures", Integer),
-    _required("strikes", Integer),
-    Column("failing_ns", BigInteger),
-    _required("tried_ns", BigInteger),
-    _required("due_ns", BigInteger),
-    _required("notice", Json),
-    Index("pending_by_alert", "alert", "channel", unique=True),
-    Index("pending_by_urgency", "channel", "urgency", "id"),
-    Index("pending_by_failure", "channel", "failing_ns"),
-    sqlite_autoincrement=True,
-)
 _MOST_URGENT = pending.c.urgency.desc(), pending.c.id.desc()
 
 

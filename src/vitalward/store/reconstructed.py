@@ -3,20 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Index, Table, select
+from sqlalchemy import Connection, select
 
 from vitalward.signals.frames import Frame, Waveform
 from vitalward.signals.overlaps import JITTER_NS
 from vitalward.store.database import append
-from vitalward.store.schema import _required, metadata
-
-reconstructed = Table(
-    "reconstructed",
-    metadata,
-    *(_required(name) for name in ("patient", "signal", "codec")),
-    *(_required(name, BigInteger) for name in ("start_ns", "end_ns")),
-    Index("reconstructed_by_time", "patient", "signal", "end_ns"),
-)
+from vitalward.store.schema.packets import reconstructed
 
 
 class Stretch(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice, pairwise
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, Index, Table, Text, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from vitalward.errors import InputError
 from vitalward.models.verdicts import Verdict
@@ -19,20 +19,13 @@ from vitalward.signals.times import FOREVER, HOUR, MILLISECOND, NEVER, format_ti
 from vitalward.store import backfill, dispatch, samples, schema, verdicts
 from vitalward.store.database import append
 from vitalward.store.handling import actions
+from vitalward.store.schema.release import releases
 
 MODEL_OF = {signal: model for model, signals in VETTED.items() for signal in signals}
 LONGEST_WHY = 500
 # A signal that stops may never settle, so after this long its end is offered to the operator.
 ABANDONED_NS = HOUR
 
-# `verdict` is the one that the operator saw.
-releases = Table(
-    "releases",
-    schema.metadata,
-    *(Column(name, Text, nullable=False) for name in ("patient", "signal", "verdict", "by", "why")),
-    *(Column(name, BigInteger, nullable=False) for name in ("start_ns", "end_ns", "at_ns")),
-    Index("releases_by_signal", "patient", "signal", "end_ns"),
-)
 
 _RELEASES = select(releases).where(
     releases.c.patient == bindparam("patient"),

@@ -3,11 +3,8 @@
 from collections.abc import Collection
 
 from sqlalchemy import (
-    BigInteger,
-    Column,
     Connection,
     LargeBinary,
-    Table,
     bindparam,
     delete,
     select,
@@ -17,19 +14,13 @@ from sqlalchemy import (
 from vitalward.signals.times import DAY
 from vitalward.store.accounts import User, hash_secret, new_secret
 from vitalward.store.database import append
-from vitalward.store.schema import metadata, users
+from vitalward.store.schema import users
+from vitalward.store.schema.access import sessions
 
 # A page renews its session while it is open, so a central station is never logged out at night.
 IDLE_NS = 14 * DAY
 MOST_PER_USER = 200
 
-sessions = Table(
-    "sessions",
-    metadata,
-    Column("secret_hash", LargeBinary, primary_key=True),
-    Column("token_hash", LargeBinary, nullable=False, index=True),
-    Column("renewed_ns", BigInteger, nullable=False),
-)
 
 _LIVE = sessions.join(
     users, (users.c.secret_hash == sessions.c.token_hash) & users.c.revoked_ns.is_(None)

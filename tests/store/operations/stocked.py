@@ -14,9 +14,10 @@ from vitalward.security.keys import DeviceKey, Grant
 from vitalward.signals.frames import Readings, Waveform
 from vitalward.signals.times import SECOND
 from vitalward.store import accounts, alerts, audit, codecs, keys, log, pending, samples, schema
-from vitalward.store.database import Database, append, point, tables
+from vitalward.store.database import Database, append, point
 from vitalward.store.handling import cases
 from vitalward.store.handling.terms import Terms
+from vitalward.store.schema.columns import Json
 
 # One id starts with the other but for its case, and holds a character that LIKE gives a meaning.
 GONE, KEPT = "Zelda_Quill", "zelda_quill2"
@@ -34,7 +35,10 @@ def mark(patient):
 
 def contents(data_dir):
     with Database(data_dir) as database, database.read() as connection:
-        return {t.name: sorted(map(repr, connection.execute(select(t)))) for t in tables()}
+        return {
+            t.name: sorted(map(repr, connection.execute(select(t))))
+            for t in schema.metadata.sorted_tables
+        }
 
 
 def stock(data_dir, url=None):
@@ -50,7 +54,7 @@ def stock(data_dir, url=None):
         audit.extend(connection, AuditChain(key_file), 1)
         for patient in devices:
             accounts.add_device(connection, patient, "not chained yet", 1)
-        for table in tables():
+        for table in schema.metadata.sorted_tables:
             is_empty = connection.execute(select(table)).first() is None
             if is_empty and table.name not in ("erasures", "cluster"):
                 owners = devices if "patient" in table.c else [KEPT]
@@ -87,7 +91,7 @@ def _invented(table, patient):
     values = {str: patient, bytes: mark(patient), int: len(patient), float: 0.5, bool: True}
     return {
         column.name: [patient]
-        if isinstance(column.type, schema.Json)
+        if isinstance(column.type, Json)
         else values[column.type.python_type]
         for column in table.c
         if column is not table.autoincrement_column

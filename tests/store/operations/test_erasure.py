@@ -7,8 +7,8 @@ from tests.store.operations.stocked import GONE, KEPT, command, contents, mark, 
 from vitalward.daemon.release.courier import _Turn
 from vitalward.errors import InputError
 from vitalward.security.audit import AuditChain
-from vitalward.store import audit, keys, log
-from vitalward.store.database import Database, tables
+from vitalward.store import audit, keys, log, schema
+from vitalward.store.database import Database
 from vitalward.store.dispatch import Search
 from vitalward.store.handling.terms import Terms
 from vitalward.store.operations import erasure
@@ -23,7 +23,7 @@ HOLD_NO_PATIENT = {
 
 
 def test_no_table_is_overlooked():
-    unnamed = {table.name for table in tables() if "patient" not in table.c}
+    unnamed = {table.name for table in schema.metadata.sorted_tables if "patient" not in table.c}
     assert unnamed - HOLD_NO_PATIENT == CLEARED_BY_HAND
 
 

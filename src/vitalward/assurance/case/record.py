@@ -14,9 +14,9 @@ from vitalward.signals.times import DAY, NEVER
 from vitalward.store import alerts, schema, verdicts
 from vitalward.store.database import Database
 from vitalward.store.handling import care
-from vitalward.store.handling.actions import actions
 from vitalward.store.handling.terms import Terms
 from vitalward.store.record import Record
+from vitalward.store.schema.handling import actions
 
 # The period that is judged, which is the usual one of a CGM report. A month before it
 # lets the forecaster settle on the patient.

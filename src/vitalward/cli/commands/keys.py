@@ -20,11 +20,13 @@ Device = Annotated[str, typer.Argument(help="The device's username.")]
 @app.command("list")
 def list_keys(data_dir: DataDir = DEFAULT_DATA_DIR, output: TableOrJson = "table") -> None:
     """List the keys that are live, or revoked and so keep their signals closed."""
-    from vitalward.store import keys
+    from vitalward.store import keys, schema
     from vitalward.store.database import Database
 
     with Database(data_dir) as database, database.read() as connection:
-        shown = [key.as_json() for key in keys.find(connection, keys.keys.c.state != "retired")]
+        shown = [
+            key.as_json() for key in keys.find(connection, schema.access.keys.c.state != "retired")
+        ]
     if output == "json":
         typer.echo(json.dumps({"keys": shown}))
     else:
@@ -54,10 +56,12 @@ def revoke(device: Device, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
 @app.command()
 def forget(device: Device, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Remove a device's keys, so that signals with no other key take unsealed frames again."""
-    from vitalward.store import keys
+    from vitalward.store import keys, schema
 
     with acting(data_dir) as connection:
-        if not keys.retire(connection, operator(), time.time_ns(), keys.keys.c.device == device):
+        if not keys.retire(
+            connection, operator(), time.time_ns(), schema.access.keys.c.device == device
+        ):
             raise InputError(f"{device[:80]!r} has no key: `vitalward key list` shows who has")
     typer.echo(f"forgot the keys of {device}", err=True)
 

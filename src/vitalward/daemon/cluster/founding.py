@@ -24,7 +24,7 @@ from vitalward.errors import InputError
 from vitalward.sensor.address import Address
 from vitalward.settings import Settings
 from vitalward.signals import wire
-from vitalward.store import keys, locks, log, partitions, schema
+from vitalward.store import keys, locks, log, schema
 from vitalward.store.database import Database, address_in, append, point
 from vitalward.store.handling import actions
 from vitalward.store.partitions import partition_of
@@ -63,7 +63,7 @@ async def found(settings: Settings) -> int:
 
 def _split(connection: Connection, count: int) -> str:
     """Share out what a single daemon left. Returns the secret of the sessions' names."""
-    if founded := connection.execute(select(partitions.cluster)).first():
+    if founded := connection.execute(select(schema.cluster.cluster)).first():
         if founded.partitions != count:
             raise InputError(
                 f"the cluster has {founded.partitions} partitions, which cannot change"
@@ -75,7 +75,7 @@ def _split(connection: Connection, count: int) -> str:
         log.add(connection, entry, count)
     actions.mark_followed(connection, actions.followed(connection), range(count))
     secret = secrets.token_hex(16)
-    append(connection, partitions.cluster, [{"partitions": count, "secret": secret}])
+    append(connection, schema.cluster.cluster, [{"partitions": count, "secret": secret}])
     return secret
 
 

@@ -19,7 +19,7 @@ from vitalward.daemon.listening import broker_addresses, own_address, own_url
 from vitalward.errors import InputError
 from vitalward.settings import Settings
 from vitalward.settings.addresses import check_base_url
-from vitalward.store import locks, outbox, partitions
+from vitalward.store import locks, outbox, schema
 from vitalward.store.database import cause
 from vitalward.store.handling import cases
 from vitalward.store.partitions import Share
@@ -67,7 +67,7 @@ class Worker:
         settings, database = daemon.settings, daemon.storage.database
         assert settings.cluster
         with database.read() as connection:
-            founded = connection.execute(select(partitions.cluster)).first()
+            founded = connection.execute(select(schema.cluster.cluster)).first()
         if founded is None:
             raise InputError(f"{database}: is not a cluster's yet; run `vitalward cluster init`")
         if founded.partitions != settings.cluster.partitions:

@@ -29,7 +29,7 @@ from vitalward.errors import InputError
 from vitalward.security.by_secret import qr_svg
 from vitalward.security.channel import Method
 from vitalward.signals.times import SECOND
-from vitalward.store import accounts, keys, pairings, sessions
+from vitalward.store import accounts, keys, pairings, schema, sessions
 
 routes = web.RouteTableDef()
 
@@ -136,7 +136,7 @@ async def list_devices(request: web.Request) -> web.Response:
 
     def read(connection: Connection) -> list[Json]:
         held = defaultdict(list)
-        for key in keys.find(connection, keys.keys.c.state != "retired"):
+        for key in keys.find(connection, schema.access.keys.c.state != "retired"):
             held[key.device].append(key.as_json())
         return [
             _account(device)

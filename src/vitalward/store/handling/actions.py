@@ -3,34 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Index, Integer, Table, insert, select
+from sqlalchemy import Connection, insert, select
 
 from vitalward.errors import InputError
 from vitalward.signals.times import format_time
 from vitalward.store.database import take_turn, upsert
-from vitalward.store.schema import Json, _key, _required, _serial, metadata
+from vitalward.store.schema.handling import actions, actions_followed
 
 # Who acts when a time runs out or data arrives. No user's name can start with a bracket.
 DAEMON = "(vitalward)"
 LONGEST_NOTE = 1_000
-
-actions = Table(
-    "actions",
-    metadata,
-    _serial(),
-    _required("time_ns", BigInteger),
-    _required("who"),
-    _required("action"),
-    _required("patient"),
-    _required("details", Json),
-    Index("actions_by_patient", "patient", "id"),
-    sqlite_autoincrement=True,
-)
-
-# For each partition, the last action whose effect on the pipeline is in the checkpoints.
-_followed = Table(
-    "actions_followed", metadata, _key("partition", Integer), _required("action", BigInteger)
-)
 
 
 class Action(NamedTuple):
@@ -89,8 +71,10 @@ def after(connection: Connection, action: int, most: int) -> list[Action]:
 
 
 def followed(connection: Connection, partition: int = 0) -> int:
-    return connection.scalar(select(_followed.c.action).filter_by(partition=partition)) or 0
+    return connection.scalar(select(actions_followed.c.action).filter_by(partition=partition)) or 0
 
 
 def mark_followed(connection: Connection, action: int, partitions: Iterable[int] = (0,)) -> None:
-    upsert(connection, _followed, [{"partition": one, "action": action} for one in partitions])
+    upsert(
+        connection, actions_followed, [{"partition": one, "action": action} for one in partitions]
+    )

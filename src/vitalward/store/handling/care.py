@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, Table, select, union
+from sqlalchemy import Connection, select, union
 
 from vitalward.errors import InputError
 from vitalward.settings.limits import check_name, check_order, resolve
@@ -14,23 +14,11 @@ from vitalward.store.database import upsert
 from vitalward.store.handling import snoozes
 from vitalward.store.handling.actions import DAEMON, checked_note, record
 from vitalward.store.handling.terms import Terms
-from vitalward.store.schema import Json, _key, _required, metadata
+from vitalward.store.schema.handling import patient_care
 
 State = Literal["monitored", "paused", "discharged"]
 MODELS = {"heart": ["heart"], "glucose": ["glucose"], "both": ["heart", "glucose"]}
 LONGEST_PAUSE_NS = 366 * DAY
-
-_care = Table(
-    "care",
-    metadata,
-    _key("patient"),
-    _required("state"),
-    _required("since_ns", BigInteger),
-    Column("until_ns", BigInteger),
-    _required("who"),
-    _required("note"),
-    _required("limits", Json),
-)
 
 
 class Care(NamedTuple):
@@ -65,8 +53,8 @@ _READMITTED = "Readmitted, because new data arrived after discharge"
 
 def find(connection: Connection, patients: Collection[str] | None = None) -> dict[str, Care]:
     """Of those patients, or of all, for whom anything was ever set."""
-    own = [] if patients is None else [_care.c.patient.in_(list(patients))]
-    return {row.patient: Care(*row) for row in connection.execute(select(_care).where(*own))}
+    own = [] if patients is None else [patient_care.c.patient.in_(list(patients))]
+    return {row.patient: Care(*row) for row in connection.execute(select(patient_care).where(*own))}
 
 
 def of(connection: Connection, patient: str) -> Care:
@@ -75,7 +63,7 @@ def of(connection: Connection, patient: str) -> Care:
 
 def patients(connection: Connection) -> set[str]:
     """Those with a device, a checkpoint or a care state."""
-    tables = schema.devices, schema.checkpoints, _care
+    tables = schema.devices, schema.checkpoints, patient_care
     return set(connection.scalars(union(*(select(table.c.patient) for table in tables))))
 
 
@@ -99,7 +87,7 @@ def _enter(
     until_ns: int | None = None,
 ) -> None:
     new = Care(old.patient, state, since_ns, until_ns, who, checked_note(note), old.limits)
-    upsert(connection, _care, [new._asdict()])
+    upsert(connection, patient_care, [new._asdict()])
 
 
 def pause(
@@ -168,7 +156,7 @@ def set_limits(
     new = old._replace(limits={n: a for n, a in old.limits.items() if n not in changes} | given)
     check_order(terms.limits, parameters(terms, new))
     if new != old:
-        upsert(connection, _care, [new._asdict()])
+        upsert(connection, patient_care, [new._asdict()])
         before, after = ({name: c.limits.get(name) for name in changes} for c in (old, new))
         record(connection, who, "limits", patient, now_ns, before=before, after=after)
 

@@ -6,14 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
     Connection,
-    Index,
-    Integer,
-    Table,
-    Text,
     func,
     select,
 )
@@ -27,7 +20,7 @@ from vitalward.store.alerts import URGENCY, StoredAlert
 from vitalward.store.database import upsert
 from vitalward.store.handling import snoozes
 from vitalward.store.handling.actions import DAEMON, checked_note, record
-from vitalward.store.schema import _key, _required, metadata
+from vitalward.store.schema.handling import alert_marks
 
 Event = Literal[
     "raised", "worsened", "escalated", "reminder", "unsnoozed",
@@ -35,25 +28,6 @@ Event = Literal[
 ]  # fmt: skip
 # These ask for someone's attention, and a snooze holds them back.
 LOUD: frozenset[Event] = frozenset(("raised", "worsened", "escalated", "reminder", "unsnoozed"))
-
-_marks = Table(
-    "marks",
-    metadata,
-    _key("id"),
-    _required("patient"),
-    _required("priority"),
-    _required("ended", Boolean),
-    _required("latched", Boolean),
-    _required("since_ns", BigInteger),
-    _required("calls", Integer),
-    Column("snoozed_until_ns", BigInteger),
-    Column("escalated_ns", BigInteger),
-    Column("reminded_ns", BigInteger),
-    Column("acknowledged_ns", BigInteger),
-    Column("acknowledged_by", Text),
-    _required("note"),
-    Index("marks_by_latch", "latched", "patient"),
-)
 
 
 class Marks(Struct, frozen=True):
@@ -163,12 +137,14 @@ def on_screen(
 ) -> list[Case]:
     """The active alerts, and each patient's newest that ended but wait to be acknowledged."""
     table = schema.alerts
-    place = func.row_number().over(partition_by=_marks.c.patient, order_by=_marks.c.since_ns.desc())
-    latched = select(_marks.c.id, place.label("place")).where(_marks.c.latched)
+    place = func.row_number().over(
+        partition_by=alert_marks.c.patient, order_by=alert_marks.c.since_ns.desc()
+    )
+    latched = select(alert_marks.c.id, place.label("place")).where(alert_marks.c.latched)
     active = [table.c.resolved_ns.is_(None)]
     if patients is not None:
         active = [*active, table.c.patient.in_(list(patients))]
-        latched = latched.where(_marks.c.patient.in_(list(patients)))
+        latched = latched.where(alert_marks.c.patient.in_(list(patients)))
     ranked = latched.subquery()
     newest = select(ranked.c.id).where(ranked.c.place <= (most_ended or FOREVER))
     ended = alerts.find(connection, table.c.id.in_(newest))
@@ -180,12 +156,12 @@ def on_screen(
 
 def _find_marks(connection: Connection, ids: Sequence[str]) -> dict[str, Marks]:
     pages = (ids[first : first + 5_000] for first in range(0, len(ids), 5_000))  # SQLite's limit
-    queries = (select(_marks).where(_marks.c.id.in_(page)) for page in pages)
+    queries = (select(alert_marks).where(alert_marks.c.id.in_(page)) for page in pages)
     return {row.id: Marks(*row) for query in queries for row in connection.execute(query)}
 
 
 def _save(connection: Connection, changed: Iterable[Case]) -> None:
-    upsert(connection, _marks, [asdict(case.marks) for case in changed])
+    upsert(connection, alert_marks, [asdict(case.marks) for case in changed])
 
 
 def _snoozed_until(

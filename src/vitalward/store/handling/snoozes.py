@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Table, delete, select
+from sqlalchemy import Connection, delete, select
 
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Priority
@@ -14,18 +14,7 @@ from vitalward.store.alerts import URGENCY
 from vitalward.store.database import upsert
 from vitalward.store.handling.actions import DAEMON, checked_note, record
 from vitalward.store.handling.terms import Terms
-from vitalward.store.schema import _key, _required, metadata
-
-_snoozes = Table(
-    "snoozes",
-    metadata,
-    _key("patient"),
-    _key("rule"),
-    _required("priority"),
-    _required("until_ns", BigInteger),
-    _required("who"),
-    _required("note"),
-)
+from vitalward.store.schema.handling import rule_snoozes
 
 
 class Snooze(NamedTuple):
@@ -53,8 +42,8 @@ class Snooze(NamedTuple):
 
 def find(connection: Connection, patients: Collection[str] | None = None) -> list[Snooze]:
     """With those that have run out since the daemon last looked."""
-    own = [] if patients is None else [_snoozes.c.patient.in_(list(patients))]
-    return [Snooze(*row) for row in connection.execute(select(_snoozes).where(*own))]
+    own = [] if patients is None else [rule_snoozes.c.patient.in_(list(patients))]
+    return [Snooze(*row) for row in connection.execute(select(rule_snoozes).where(*own))]
 
 
 def snooze(
@@ -92,7 +81,7 @@ def snooze(
             f"{format_duration(longest_ns)}; give a time in that range"
         )
     made = Snooze(patient, rule, priority, now_ns + duration_ns, who, checked_note(note))
-    upsert(connection, _snoozes, [made._asdict()])
+    upsert(connection, rule_snoozes, [made._asdict()])
     details = {key: value for key, value in made.as_json().items() if key != "by"}
     record(connection, who, "snooze", patient, now_ns, **details)
     return made
@@ -100,8 +89,8 @@ def snooze(
 
 def unsnooze(connection: Connection, who: str, patient: str, rule: str, now_ns: int) -> bool:
     """False if there was no such snooze."""
-    named = _snoozes.c.patient == patient, _snoozes.c.rule == rule
-    if ended := bool(connection.execute(delete(_snoozes).where(*named)).rowcount):
+    named = rule_snoozes.c.patient == patient, rule_snoozes.c.rule == rule
+    if ended := bool(connection.execute(delete(rule_snoozes).where(*named)).rowcount):
         record(connection, who, "unsnooze", patient, now_ns, rule=rule)
     return ended
 

@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from typing import Self
 
 import msgspec
-from sqlalchemy import Connection, LargeBinary, Table, select
+from sqlalchemy import Connection, select
 
 from vitalward.monitors.alerts import Priority
 from vitalward.settings import Policy, Settings, load_settings
 from vitalward.settings.limits import Limit, limits_of
 from vitalward.store.database import upsert
-from vitalward.store.schema import _key, _required, metadata
-
-_terms = Table("terms", metadata, _key("name"), _required("terms", LargeBinary))
+from vitalward.store.schema.handling import ward_terms
 
 # The built-in alerts that can be snoozed before they are raised.
 _BUILT_IN: dict[str, Priority] = dict.fromkeys(
@@ -38,10 +36,10 @@ class Terms(msgspec.Struct, frozen=True):
         return cls(rules | _BUILT_IN, limits_of(policy.rule_set), policy.parameters, longest_ns)
 
     def save(self, connection: Connection) -> None:
-        upsert(connection, _terms, [{"name": "daemon", "terms": msgspec.json.encode(self)}])
+        upsert(connection, ward_terms, [{"name": "daemon", "terms": msgspec.json.encode(self)}])
 
     @classmethod
     def load(cls, connection: Connection) -> Self:
         """The defaults, if no daemon has run yet."""
-        saved = connection.scalar(select(_terms.c.terms))
+        saved = connection.scalar(select(ward_terms.c.terms))
         return msgspec.json.decode(saved, type=cls) if saved else cls.of(*load_settings(None))

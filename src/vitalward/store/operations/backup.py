@@ -11,12 +11,12 @@ from sqlalchemy import Connection, delete, select, update
 
 from vitalward.errors import InputError
 from vitalward.security.key_file import write_whole
-from vitalward.store import events, keys, partitions
+from vitalward.store import events, keys, schema
 from vitalward.store.database import ADDRESS_FILE_NAME, FILE_NAME, Database, point
-from vitalward.store.keys import DEFAULT_KEY_FILE, _key_file
+from vitalward.store.keys import DEFAULT_KEY_FILE
 from vitalward.store.operations import files
 from vitalward.store.operations.copying import copy
-from vitalward.store.sessions import sessions
+from vitalward.store.schema.access import key_files, sessions
 
 # Not FILE_NAME, or a command given the backup as its data directory would write to it.
 STORE = "store.sqlite3"
@@ -51,7 +51,7 @@ def back_up(data_dir: Path, out: Path, *, with_key: bool) -> None:
 
 def _read_key(connection: Connection, data_dir: Path) -> bytes | None:
     """None if the daemon has never run."""
-    if (row := connection.execute(select(_key_file)).first()) is None:
+    if (row := connection.execute(select(key_files)).first()) is None:
         return None
     try:
         keys.open_key_file(connection, data_dir)
@@ -107,7 +107,7 @@ def restore(
         shutil.copyfile(backup / STORE, draft)
         with _opened(draft, backup) as database:
             with database.write() as connection:
-                if not url and connection.scalar(select(partitions.cluster.c.partitions)):
+                if not url and connection.scalar(select(schema.cluster.cluster.c.partitions)):
                     raise InputError(f"{backup}: is a cluster's; give its new database with --to")
                 key = (backup / DEFAULT_KEY_FILE).read_bytes() if has_key else None
                 _place_key(connection, key, data_dir, key_path)
@@ -133,9 +133,9 @@ def _opened(draft: Path, backup: Path) -> Database:
 def _place_key(
     connection: Connection, key: bytes | None, data_dir: Path, path: Path | None
 ) -> None:
-    if connection.execute(select(_key_file)).first() is None:
+    if connection.execute(select(key_files)).first() is None:
         return
-    connection.execute(update(_key_file).values(path=path and str(path.resolve())))
+    connection.execute(update(key_files).values(path=path and str(path.resolve())))
     if key:
         write_whole(path or data_dir / DEFAULT_KEY_FILE, key, replace=False)
     elif not (path or (data_dir / DEFAULT_KEY_FILE).exists()):

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, LargeBinary, Table, select, text
 
 from vitalward.errors import InputError
 from vitalward.store import schema
-from vitalward.store.database import FILE_NAME, Database, address_in, append, point, tables
+from vitalward.store.database import FILE_NAME, Database, address_in, append, point
 from vitalward.store.operations.files import without_daemon
 
 MOVED_NAME = f"moved-{FILE_NAME}"
@@ -17,7 +17,10 @@ _SEQUENCE = "pg_get_serial_sequence(:table, :column)"
 
 def copy(source: Database, target: Database) -> int:
     """One moment of `source` into an empty store, all or nothing. Returns how many rows."""
-    copied, count = [table for table in tables() if table is not schema.store_format], 0
+    copied, count = (
+        [table for table in schema.metadata.sorted_tables if table is not schema.store_format],
+        0,
+    )
     with source.read() as old, target.write() as new:
         if any(new.execute(select(table).limit(1)).first() for table in copied):
             raise InputError(f"{target}: holds a store already; give an empty database")

@@ -15,30 +15,22 @@ from sqlalchemy import Connection, Table, delete, select, tuple_, update
 from vitalward.errors import InputError
 from vitalward.security.audit import AuditChain, Entry
 from vitalward.signals.catalogue import PATIENT_ID
-from vitalward.store import accounts, audit, codecs, dispatch, events, keys, log, partitions, schema
-from vitalward.store.database import tables, upsert
+from vitalward.store import accounts, audit, events, keys, log, partitions, schema
+from vitalward.store.database import upsert
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
 from vitalward.store.packing import pack, unpack
-from vitalward.store.pending import pending
-from vitalward.store.schema import _key, _required, metadata
+from vitalward.store.schema.handling import pending, requests
 
 logger = logging.getLogger(__name__)
 
-requests = Table(
-    "erasures",
-    metadata,
-    _key("patient"),
-    _required("who"),
-    _required("note"),
-)
 
 # Rows deleted in one transaction, which a batch of frames may have to wait for.
-_AT_ONCE = {dispatch.unconfirmed: 5_000, schema.blocks: 200, schema.readings: 5_000}
+_AT_ONCE = {schema.release.unconfirmed: 5_000, schema.blocks: 200, schema.readings: 5_000}
 
 
 def _naming() -> list[Table]:
-    return [table for table in tables() if "patient" in table.c]
+    return [table for table in schema.metadata.sorted_tables if "patient" in table.c]
 
 
 def check(connection: Connection, data_dir: Path, patients: Collection[str], note: str) -> None:
@@ -129,17 +121,17 @@ def carry_out(
 
 def _delete(connection: Connection, patient: str) -> None:
     devices = select(schema.devices.c.username).filter_by(patient=patient)
-    for device in (accounts.uploader_secrets.c.username, codecs.grants.c.device):
+    for device in (schema.access.uploader_secrets.c.username, schema.packets.grants.c.device):
         connection.execute(delete(device.table).where(device.in_(devices)))
     for id_, notice in connection.execute(select(pending.c.id, pending.c.notice)).all():
         if notice["patient"] == patient:
             connection.execute(delete(pending).filter_by(id=id_))
     _drop_from_log(connection, patient)
     # A key's row stays, blank, since a process that follows the keys must see it go.
-    own = keys.keys.c.patient == patient
+    own = schema.access.keys.c.patient == patient
     keys.retire(connection, "", 0, own)
     blank = {"patient": "", "device": "", "signals": [], "added_ns": 0, "used_ns": None}
-    connection.execute(update(keys.keys).where(own).values(blank))
+    connection.execute(update(schema.access.keys).where(own).values(blank))
     for table in _naming():
         connection.execute(delete(table).filter_by(patient=patient))
 

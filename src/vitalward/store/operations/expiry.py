@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, func, select
 
 from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.times import DAY, FOREVER, HOUR, NEVER
-from vitalward.store import backfill, dispatch, release
+from vitalward.store import backfill, release, schema
 from vitalward.store.samples import LONGEST_FRAME_NS
 from vitalward.store.schema import blocks, readings, streams
 
@@ -74,13 +74,13 @@ def _held(
             yield stretch.start_ns, stretch.end_ns
     # A parcel's keys are its frames' stamps, give or take a frame.
     own = {"patient": patient, "signal": signal}
-    ledger, unconfirmed = dispatch.ledger.c, dispatch.unconfirmed.c
+    ledger, unconfirmed = schema.release.ledger.c, schema.release.unconfirmed.c
     waiting = ledger.first.in_(select(unconfirmed.first).filter_by(**own))
     parcels = select(ledger.first, ledger.stop).filter_by(**own).where(waiting)
     for first, stop in connection.execute(parcels):
         yield first - LONGEST_FRAME_NS, stop + LONGEST_FRAME_NS
     if delivering:
-        searches = connection.execute(select(dispatch.unsent).filter_by(**own)).all()
+        searches = connection.execute(select(schema.release.unsent).filter_by(**own)).all()
         if signal in release.MODEL_OF and all(one.end_ns != FOREVER for one in searches):
             yield NEVER, FOREVER  # the search has not begun
         for one in searches:

@@ -10,8 +10,8 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from vitalward.errors import InputError
-from vitalward.store import locks
-from vitalward.store.database import Database, tables
+from vitalward.store import locks, schema
+from vitalward.store.database import Database
 
 MB = 2**20
 # Twice the default reserve, at which a daemon stops monitoring.
@@ -83,7 +83,7 @@ def compact(database: Database, data_dir: Path) -> None:
     """Write the store anew, so that no page holds what was deleted. Writers wait meanwhile."""
     if database.server:
         with outside_transactions(database) as connection:
-            names = ", ".join(f'"{table.name}"' for table in tables())
+            names = ", ".join(f'"{table.name}"' for table in schema.metadata.sorted_tables)
             connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")
             connection.exec_driver_sql("VACUUM FULL pg_statistic")  # which holds ids too
         return
