@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, bindparam, delete, func, select
 
 from vitalward.models.verdicts import Verdict
 from vitalward.pipeline.spans import Span, within
@@ -10,17 +10,22 @@ from vitalward.signals.times import FOREVER, NEVER
 from vitalward.store.database import append
 from vitalward.store.schema import verdicts
 
+# Built once: an outage makes every patient's alerts ask at the same moment.
+_time, _start, _end = verdicts.c.start_ns, bindparam("start"), bindparam("end")
+_STREAM = verdicts.c.patient == bindparam("patient"), verdicts.c.signal == bindparam("signal")
+_first = select(func.max(_time)).where(*_STREAM, _time <= _start).scalar_subquery()
+_last = select(func.min(_time)).where(*_STREAM, _time >= _end).scalar_subquery()
+_reaching = _time.between(func.coalesce(_first, NEVER), func.coalesce(_last, FOREVER))
+_SPANS = select(verdicts).where(*_STREAM, _reaching).order_by(_time)
+_DELETE = delete(verdicts).where(*_STREAM, _time.between(_start, _end))
+
 
 def spans(
     connection: Connection, patient: str, signal: str, start_ns: int = NEVER, end_ns: int = FOREVER
 ) -> list[Span]:
     """The whole of each span that reaches into a range of time."""
-    stream = (verdicts.c.patient == patient) & (verdicts.c.signal == signal)
-    start = verdicts.c.start_ns
-    first = select(func.max(start)).where(stream, start <= start_ns).scalar_subquery()
-    last = select(func.min(start)).where(stream, start >= end_ns).scalar_subquery()
-    bounded = start.between(func.coalesce(first, NEVER), func.coalesce(last, FOREVER))
-    rows = connection.execute(select(verdicts).where(stream, bounded).order_by(start)).all()
+    bounds = {"patient": patient, "signal": signal, "start": start_ns, "end": end_ns}
+    rows = connection.execute(_SPANS, bounds).all()
     ends_ns = [*(row.start_ns for row in rows[1:]), FOREVER]
     return [
         Span(row.start_ns, until, Verdict(row.verdict), row.reason, tuple(row.checks), row.evidence)
@@ -36,10 +41,8 @@ def overwrite(connection: Connection, patient: str, signal: str, span: Span) -> 
         after = spans(connection, patient, signal, span.end_ns, span.end_ns + 1)
         unvetted = Span(span.end_ns, FOREVER, Verdict.CANNOT_JUDGE, "not vetted")
         written += within(after, span.end_ns, FOREVER) or [unvetted]
-    stream = (verdicts.c.patient == patient) & (verdicts.c.signal == signal)
-    replaced = verdicts.c.start_ns.between(span.start_ns, span.end_ns)
-    connection.execute(delete(verdicts).where(stream, replaced))
     names = {"patient": patient, "signal": signal}
+    connection.execute(_DELETE, names | {"start": span.start_ns, "end": span.end_ns})
     append(connection, verdicts, [names | one._asdict() for one in written])
 
 
