@@ -155,15 +155,13 @@ class Draft:
 
     @contextmanager
     def _at(self, key: str, *below: int) -> Iterator[None]:
-        where = f"{self.entry.alert[:64]}: {key}"
-        with self.file.at("rules", self.index, key, *below):
+        place, where = ("rules", self.index, key, *below), f"{self.entry.alert[:64]}: {key}"
+        with self.file.at(*place, about=where):
             try:
                 yield
             except FormulaError as error:
                 line = f" line {error.line}," if error.line > 1 else ""
-                raise InputError(f"{where},{line} column {error.column}: {error.problem}") from None
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
+                self.file.error(place, f"{where},{line} column {error.column}: {error.problem}")
 
     def _signals(self, formula: Formula) -> list[str]:
         return [name for name in formula.names if name in self.catalogue]

@@ -153,8 +153,6 @@ def _parameters(
             if sure and name not in used:
                 mend = suggest(name, sorted(used & declared.keys()))
                 raise InputError(f"no rule uses the parameter {name!r}; {mend}")
-            try:
+            with file.at("parameters", name, about=name):
                 parameters[name] = settle(file.value.parameters[name], uses.get(name, []))
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
     return parameters

@@ -80,12 +80,12 @@ class YamlFile(Generic[Value]):
         self._errors.add((self.line(*place), message))
 
     @contextmanager
-    def at(self, *place: str | int) -> Iterator[None]:
-        """Note an InputError raised in the block, and go on after it."""
+    def at(self, *place: str | int, about: str = "") -> Iterator[None]:
+        """Note an InputError raised in the block, headed by what it is `about`, and go on."""
         try:
             yield
         except InputError as error:
-            self.error(place, str(error))
+            self.error(place, f"{about}: {error}" if about else str(error))
 
     def check(self) -> None:
         lines = [f"{self.path}:{line}: {message}" for line, message in sorted(self._errors)]

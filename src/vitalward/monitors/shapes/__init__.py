@@ -4,8 +4,7 @@
 source into the signal that rules read. docs/shapes.md describes the language.
 """
 
-from vitalward.monitors.shapes.entries import BeatsEntry, Shape, ShapeEntry, read_shape
+from vitalward.monitors.shapes.entries import BeatsEntry, Shape, ShapeEntry, ShapeError, read_shape
 from vitalward.monitors.shapes.matcher import ShapeMatcher
-from vitalward.monitors.shapes.syntax import ShapeError
 
 __all__ = ["BeatsEntry", "Shape", "ShapeEntry", "ShapeError", "ShapeMatcher", "read_shape"]

@@ -9,7 +9,7 @@ import msgspec
 from vitalward.errors import InputError
 from vitalward.monitors.parameters import parse_amount
 from vitalward.monitors.shapes.automaton import Automaton
-from vitalward.monitors.shapes.syntax import ShapeError, parse
+from vitalward.monitors.shapes.syntax import MatchError, parse
 from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.catalogue import Catalogue, Signal
 from vitalward.signals.times import DAY, MILLISECOND, SECOND, parse_duration
@@ -24,6 +24,14 @@ MAX_BEFORE_NS, MAX_AFTER_NS = SECOND, 400 * MILLISECOND
 MAX_BEAT_STEP_NS = 20 * MILLISECOND
 WITH_BEATS = ("ecg", "ecg_2", "ppg", "abp")
 _WAVEFORM_HOLD_NS, _BEAT_HOLD_NS = 2 * SECOND, 10 * SECOND
+
+
+class ShapeError(InputError):
+    """A fault in a shape. `key` leads from its entry to the value at fault."""
+
+    def __init__(self, key: tuple[str, ...], message: str) -> None:
+        super().__init__(message)
+        self.key = key
 
 
 class BeatsEntry(msgspec.Struct, frozen=True):
@@ -88,8 +96,10 @@ class Shape:
 def _at(*key: str) -> Iterator[None]:
     try:
         yield
-    except InputError as error:
+    except MatchError as error:
         raise ShapeError(key, str(error)) from None
+    except InputError as error:
+        raise ShapeError(key, f"{key[-1]}: {error}") from None
 
 
 def read_shape(entry: ShapeEntry, catalogue: Catalogue) -> Shape:
@@ -119,25 +129,26 @@ def read_shape(entry: ShapeEntry, catalogue: Catalogue) -> Shape:
         before = _reach("before", entry.beats.before, MAX_BEFORE_NS) // step_ns
         after = _reach("after", entry.beats.after, MAX_AFTER_NS) // step_ns
         limit = before + after if limit is None else min(limit, before + after)
-        if entry.beats.average not in map(str, range(1, MAX_AVERAGE + 1)):
-            raise ShapeError(("beats", "average"), f"write a count from 1 to {MAX_AVERAGE}")
+        with _at("beats", "average"):
+            if entry.beats.average not in map(str, range(1, MAX_AVERAGE + 1)):
+                raise InputError(f"write a count from 1 to {MAX_AVERAGE}")
         average = int(entry.beats.average)
 
-    automaton = Automaton(parse(entry.match), step_ns, limit, at_beats=entry.beats is not None)
-    if automaton.longest >= MAX_POINTS:
-        problem = (
-            f"a match may have {automaton.longest + 1:,} points, and {MAX_POINTS:,} is the most"
-        )
-        raise ShapeError(("match",), f"{problem}; lengthen `every`, or shorten the shape")
-    # A search begins with the points that were kept, because no partial match is.
-    fresh_ns = SECOND if source.form == "waveform" else source.hold_ns
-    points = before + after if entry.beats else automaton.longest + fresh_ns // step_ns
-    if (work := automaton.work * (points + 1)) > MAX_WORK:
-        raise ShapeError(
-            ("match",),
-            f"its work could be {min(work, 10**99) / MAX_WORK:.3g} times the limit; "
-            "lengthen `every`, narrow the durations, rates and frequencies, or share fewer names",
-        )
+    with _at("match"):
+        automaton = Automaton(parse(entry.match), step_ns, limit, at_beats=entry.beats is not None)
+        if automaton.longest >= MAX_POINTS:
+            raise InputError(
+                f"a match may have {automaton.longest + 1:,} points, and {MAX_POINTS:,} is the "
+                "most; lengthen `every`, or shorten the shape"
+            )
+        # A search begins with the points that were kept, because no partial match is.
+        fresh_ns = SECOND if source.form == "waveform" else source.hold_ns
+        points = before + after if entry.beats else automaton.longest + fresh_ns // step_ns
+        if (work := automaton.work * (points + 1)) > MAX_WORK:
+            raise InputError(
+                f"its work could be {min(work, 10**99) / MAX_WORK:.3g} times the limit; lengthen "
+                "`every`, narrow the durations, rates and frequencies, or share fewer names"
+            )
     return Shape(
         entry, source, step_ns, tolerance, is_relative, before, after, average, work, automaton
     )

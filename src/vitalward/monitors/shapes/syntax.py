@@ -3,20 +3,11 @@
 import math
 import operator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from lark import (
-    Lark,
-    Token,
-    Transformer_NonRecursive,
-    UnexpectedCharacters,
-    UnexpectedToken,
-    v_args,
-)
-from lark.exceptions import VisitError
+from lark import Token, Transformer_NonRecursive, v_args
 
-from vitalward.errors import InputError
+from vitalward.monitors.grammars import TextError, read_tree
 from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.times import DURATION_UNITS, SECOND
 
@@ -50,24 +41,26 @@ MINUS: "-"
 TIMES: "*"
 OVER: "/"
 MAYBE: "?"
-NAME: /[A-Za-z_][A-Za-z0-9_]*/
-NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?/
-%ignore /\s+|#[^\n]*/
+%ignore /#[^\n]*/
 """
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _MIRRORED = {">": "<", ">=": "<="}
+# By the first of these terminals that the parser expected.
+_MENDS = {
+    "NUMBER": "write a number or a name",
+    "COMPARE": "write a comparison such as slope > 0",
+    "MINUS": "write an operator, a comma or a closing bracket",
+    "LSQB": "write an interval like [1s, 2s]",
+    "RBRACE": "write a count like {2} or {2,5}",
+}
 
 
-class ShapeError(InputError):
-    """A fault in a shape. `key` leads from its entry to the value at fault."""
-
-    def __init__(self, key: tuple[str, ...], problem: str) -> None:
-        super().__init__(f"{key[-1]}{'' if problem.startswith(',') else ': '}{problem}")
-        self.key = key
+class MatchError(TextError):
+    subject = "match"
+    stray_mend = "remove it, since segments follow one another with only a space between"
 
 
-def fault(token: Token, problem: str) -> ShapeError:
-    return ShapeError(("match",), f", line {token.line}, column {token.column}: {problem}")
+fault = MatchError.at
 
 
 @dataclass(frozen=True)
@@ -103,44 +96,17 @@ class Pattern:
 
 
 def parse(text: str) -> Pattern:
-    if len(text) > MAX_LENGTH:
-        raise ShapeError(("match",), f"it is over {MAX_LENGTH:,} characters long; shorten it")
     if not text.strip():
-        raise ShapeError(("match",), "it is empty; write a segment such as lin(duration <= 1s)")
-    try:
-        pattern: Pattern = _Builder().transform(_parser().parse(text))
-    except UnexpectedCharacters as error:
-        token = Token("", error.char, line=error.line, column=error.column)
-        mend = "remove it; segments follow one another with only a space between"
-        raise fault(token, f"{error.char!r} has no meaning here; {mend}") from None
-    except UnexpectedToken as error:
-        raise _unexpected(error) from None
-    except VisitError as error:
-        raise error.orig_exc from None
+        raise MatchError("it is empty; write a segment such as lin(duration <= 1s)")
+    pattern: Pattern = read_tree(text, _GRAMMAR, _Builder(), MatchError, _mend, MAX_LENGTH)
     return pattern
 
 
-@cache
-def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic")
-
-
-def _unexpected(error: UnexpectedToken) -> ShapeError:
-    token, expected = error.token, error.accepts or error.expected
-    mends = {
-        "RBRACE": "write a count like {2} or {2,5}",
-        "LSQB": "write an interval like [1s, 2s]",
-        "MINUS": "write an operator, a comma or a closing bracket",
-        "COMPARE": "write a comparison such as slope > 0",
-        "NUMBER": "write a number or a name",
-    }
-    mend = "write a segment such as lin(duration <= 1s), and close each bracket once"
-    for terminal, own in mends.items():
-        mend = own if terminal in expected else mend
-    if token.type == "$END":
-        end = Token("", "", line=token.end_line or 1, column=token.end_column or 1)
-        return fault(end, f"it ends too soon; {mend}")
-    return fault(token, f"{token[:40]!r} is out of place; {mend}")
+def _mend(_token: Token, expected: set[str], _text: str) -> str:
+    return next(
+        (mend for terminal, mend in _MENDS.items() if terminal in expected),
+        "write a segment such as lin(duration <= 1s), and close each bracket once",
+    )
 
 
 def _depth(token: Token, below: tuple[Term, ...] | tuple[Pattern, ...]) -> int:

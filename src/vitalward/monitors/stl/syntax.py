@@ -4,20 +4,11 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from functools import cache
 from typing import Any
 
-from lark import (
-    Lark,
-    Token,
-    Transformer_NonRecursive,
-    UnexpectedCharacters,
-    UnexpectedToken,
-    v_args,
-)
-from lark.exceptions import VisitError
+from lark import Token, Transformer_NonRecursive, v_args
 
-from vitalward.errors import InputError
+from vitalward.monitors.grammars import TextError, read_tree
 from vitalward.monitors.stl.formula import ARITHMETIC, OPERATORS, Formula
 from vitalward.signals.times import DAY, DURATION_UNITS
 
@@ -26,7 +17,7 @@ MAX_DEPTH = 100  # Keeps the recursive walks of a tree well inside Python's stac
 MAX_SIZE = 1_000  # Counted after substitution, since named sub-formulas can double at each step.
 MAX_WINDOW_NS = 366 * DAY
 
-_GRAMMAR = r"""
+_RULES = r"""
 start: statement* [iff ";"?]
 ?statement: NAME "=" iff ";"? -> define
     | "const" TYPE NAME "=" [MINUS] NUMBER ";"? -> constant
@@ -47,9 +38,6 @@ start: statement* [iff ";"?]
 window: "[" bound ("," | ":") bound "]"
 bound: (NUMBER | NAME) [NAME]
 TYPE.2: /(float|int|long|real)\b/
-NAME: /[A-Za-z_][A-Za-z0-9_]*/
-NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?/
-%ignore /\s+/
 COMMENT.9: /(\/\/|#)[^\n]*|\/\*[\s\S]*?\*\//
 %ignore COMMENT
 """
@@ -58,12 +46,12 @@ _CANONICAL = {alias: op for op, entry in OPERATORS.items() for alias in (op, *en
 _PRIORITY = {"IFF": 5, "IMPLIES": 4, "COMPARE": 3}
 
 
-class FormulaError(InputError):
-    """A fault at `line` and `column` of a formula, both from 1. `problem` says it and its mend."""
+class FormulaError(TextError):
+    subject = "formula"
+    stray_mend = "remove it, or use an ASCII operator"
 
-    def __init__(self, problem: str, line: int = 1, column: int = 1) -> None:
-        super().__init__(f"formula, line {line}, column {column}: {problem}")
-        self.problem, self.line, self.column = problem, line, column
+
+_fault = FormulaError.at
 
 
 def parse(text: str, constants: Mapping[str, float] | None = None) -> Formula:
@@ -72,22 +60,12 @@ def parse(text: str, constants: Mapping[str, float] | None = None) -> Formula:
     `constants` are as if declared with `const`. Only constants can be window bounds, where they
     are in seconds unless a unit follows. Every other name is a signal or a parameter.
     """
-    if len(text) > MAX_LENGTH:
-        raise FormulaError(f"it is over {MAX_LENGTH:,} characters long: split it into several")
-    try:
-        formula: Formula = _Builder(constants or {}).transform(_parser().parse(text))
-    except UnexpectedCharacters as error:
-        problem = f"{error.char!r} has no meaning here: remove it, or use an ASCII operator"
-        raise FormulaError(problem, error.line, error.column) from None
-    except UnexpectedToken as error:
-        raise _unexpected(error, text) from None
-    except VisitError as error:
-        raise error.orig_exc from None
+    builder = _Builder(constants or {})
+    formula: Formula = read_tree(text, _GRAMMAR, builder, FormulaError, _mend, MAX_LENGTH)
     return formula
 
 
-@cache
-def _parser() -> Lark:
+def _operator_terminals() -> str:
     spellings: dict[str, list[str]] = {}
     for alias in sorted(_CANONICAL, key=len, reverse=True):
         pattern = rf"{alias}\b" if alias[0].isalpha() else re.escape(alias).replace("/", r"\/")
@@ -98,37 +76,31 @@ def _parser() -> Lark:
     ]
     # prev(x) is a call, so that `prev(x) - x > 5` means what it seems to.
     terminals.append(rf"SHIFT_CALL.3: /({'|'.join(spellings['SHIFT'])})(?=\s*\()/")
-    return Lark(_GRAMMAR + "\n".join(terminals), parser="lalr", lexer="basic")
+    return "\n".join(terminals)
 
 
-def _fault(token: Token, problem: str) -> FormulaError:
-    return FormulaError(problem, token.line or 1, token.column or 1)
+_GRAMMAR = _RULES + _operator_terminals()
 
 
-def _unexpected(error: UnexpectedToken, text: str) -> FormulaError:
-    token, expected = error.token, error.accepts or error.expected
+def _mend(token: Token, expected: set[str], text: str) -> str:
     previous = re.findall(r"\w+|\S", text[: token.start_pos])[-1:]
     if token.type == "COMPARE" and previous and previous[0].isalpha() and previous[0] in _CANONICAL:
-        mend = f"{previous[0]} is an operator, so give the signal another name"
-    elif token == "=" and "COMPARE" in expected:
-        mend = "write == to compare"
-    elif "RSQB" in expected or "COLON" in expected or expected == {"NAME", "NUMBER"}:
-        mend = "write a window like [0,15min]"
-    elif "NUMBER" in expected and "$END" not in expected:
-        mend = "write a signal, a number or a condition here"
-    elif token.type == "COMPARE":
-        mend = "join two comparisons with `and`"
-    elif token.type in ("LPAR", "LSQB"):
-        mend = "check the spelling of the operator before it"
-    elif token == ")" and text.count(")") > text.count("("):
-        mend = "remove it or add its ("
-    elif "LPAR" in expected and len(expected) == 1:
-        mend = "put the operand in parentheses"
-    else:
-        mend = "write an operator such as `and`" + (", or a )" if "RPAR" in expected else "")
-    if token.type == "$END":
-        return FormulaError(f"it ends too soon: {mend}", token.end_line or 1, token.end_column or 1)
-    return _fault(token, f"{token[:40]!r} is out of place: {mend}")
+        return f"{previous[0]} is an operator, so give the signal another name"
+    if token == "=" and "COMPARE" in expected:
+        return "write == to compare"
+    if "RSQB" in expected or "COLON" in expected or expected == {"NAME", "NUMBER"}:
+        return "write a window like [0,15min]"
+    if "NUMBER" in expected and "$END" not in expected:
+        return "write a signal, a number or a condition here"
+    if token.type == "COMPARE":
+        return "join two comparisons with `and`"
+    if token.type in ("LPAR", "LSQB"):
+        return "check the spelling of the operator before it"
+    if token == ")" and text.count(")") > text.count("("):
+        return "remove it or add its ("
+    if expected == {"LPAR"}:
+        return "put the operand in parentheses"
+    return "write an operator such as `and`" + (", or a )" if "RPAR" in expected else "")
 
 
 def _condition(formula: Formula) -> Formula:
@@ -141,14 +113,14 @@ def _node(token: Token, *operands: Formula, window_ns: tuple[int, int] | None = 
     group = OPERATORS[op].group
     if group in ("COMPARE", *ARITHMETIC):
         if not all(operand.numeric for operand in operands):
-            raise _fault(token, f"{token} needs numbers, not conditions: check the parentheses")
+            raise _fault(token, f"{token} needs numbers, not conditions; check the parentheses")
     elif group != "SHIFT":
         operands = tuple(map(_condition, operands))
     formula = Formula(op, operands, window_ns)
     if formula.depth > MAX_DEPTH:
-        raise _fault(token, f"it is nested over {MAX_DEPTH} deep: split it into several")
+        raise _fault(token, f"it is nested over {MAX_DEPTH} deep; split it into several")
     if formula.size > MAX_SIZE:
-        raise _fault(token, f"it has over {MAX_SIZE:,} terms: split it into several")
+        raise _fault(token, f"it has over {MAX_SIZE:,} terms; split it into several")
     return formula
 
 
@@ -164,15 +136,15 @@ class _Builder(Transformer_NonRecursive[Token, Any]):
         if statements[-1] is not None:
             return _condition(statements[-1])
         if self._last is None:
-            raise FormulaError("it is empty: write a condition such as glucose >= 70")
+            raise FormulaError("it is empty; write a condition such as glucose >= 70")
         token, formula = self._last
         if formula.numeric:
-            raise _fault(token, f"this names a number and checks nothing: write {token} == ...")
+            raise _fault(token, f"this names a number and checks nothing; write {token} == ...")
         return formula
 
     def define(self, token: Token, formula: Formula) -> None:
         if token in self._named or token in self._free:
-            raise _fault(token, f"{token} is already in use: rename it, or write == to compare")
+            raise _fault(token, f"{token} is already in use; rename it, or write == to compare")
         self._named[str(token)] = formula
         self._last = token, formula
 
@@ -191,7 +163,7 @@ class _Builder(Transformer_NonRecursive[Token, Any]):
 
     def number(self, token: Token) -> Formula:
         if math.isinf(float(token)):
-            raise _fault(token, "this number is too large: write one below 1e308")
+            raise _fault(token, "this number is too large; write one below 1e308")
         return Formula("number", value=float(token))
 
     def negative(self, token: Token, operand: Formula) -> Formula:
@@ -215,7 +187,7 @@ class _Builder(Transformer_NonRecursive[Token, Any]):
 
     def window(self, low: tuple[Token, int], high: tuple[Token, int]) -> tuple[int, int]:
         if low[1] > high[1]:
-            raise _fault(low[0], "the window ends before it starts: put the smaller bound first")
+            raise _fault(low[0], "the window ends before it starts; put the smaller bound first")
         return low[1], high[1]
 
     def bound(self, token: Token, unit: Token | None) -> tuple[Token, int]:
@@ -223,11 +195,11 @@ class _Builder(Transformer_NonRecursive[Token, Any]):
         if amount is None or amount.op != "number":
             raise _fault(
                 token,
-                f"{token} is not a constant, and a window is the same for every stream: "
+                f"{token} is not a constant, and a window is the same for every stream; "
                 "write a duration such as 15min",
             )
         if unit and unit not in DURATION_UNITS:
-            raise _fault(unit, f"{unit} is not a unit: use one of {', '.join(DURATION_UNITS)}")
+            raise _fault(unit, f"{unit} is not a unit; use one of {', '.join(DURATION_UNITS)}")
         unit_ns = DURATION_UNITS[unit or "s"]
         if not 0 <= amount.value * unit_ns <= MAX_WINDOW_NS:
             raise _fault(token, f"write a bound between 0 and {MAX_WINDOW_NS // DAY} days")
