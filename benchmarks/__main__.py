@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-known = sorted(
-    path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if "def main(" in path.read_text()
-)
+here = Path(__file__).parent
+known = [path.stem for path in here.glob("[a-z]*.py") if "def main(" in path.read_text()]
+known = sorted(known + [path.parent.name for path in here.glob("*/__main__.py")])
 failed = []
 for name in sys.argv[1:] or known:
     if name not in known:
