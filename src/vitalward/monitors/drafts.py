@@ -15,8 +15,9 @@ from vitalward.monitors.parameters import Parameter, parse_amount
 from vitalward.monitors.rules import FIELD, Rule
 from vitalward.monitors.shapes import Shape, ShapeEntry
 from vitalward.monitors.sources import measured_behind, source_of
-from vitalward.monitors.stl import Formula, FormulaError, Monitor, parse
+from vitalward.monitors.stl import Formula, FormulaError, parse
 from vitalward.monitors.stl.formula import OPERATORS
+from vitalward.monitors.stl.monitor import check_signals
 from vitalward.monitors.witnesses import LAG_NS
 from vitalward.monitors.yaml_files import YamlFile, suggest
 from vitalward.signals.catalogue import Catalogue
@@ -195,8 +196,7 @@ class Draft:
                 if window_ns > _LONGEST_WINDOW_NS[form]:
                     longest = format_duration(_LONGEST_WINDOW_NS[form])
                     raise InputError(f"a window over {name} is at most {longest}; shorten it")
-        # The engine has limits of its own, which must be met now and not in the daemon.
-        Monitor(formula, parameters={name: 0 for name in formula.names if name not in signals})
+        check_signals(signals)
         return formula
 
     def _witness(self, text: str) -> Formula:

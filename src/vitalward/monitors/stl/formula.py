@@ -116,7 +116,18 @@ class Formula:
             return _BINDING.index(group)
         return _BINDING.index("NOT") if group == "WINDOW" else len(_BINDING)
 
+    def __hash__(self) -> int:
+        return self._hash
+
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.operands, self.window_ns, self.name, self.value))
+
+    @cached_property
+    def _text(self) -> str:
         if not self.operands:
             return self.name or repr(self.value).removesuffix(".0")
         head = self.op

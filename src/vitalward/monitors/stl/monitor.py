@@ -3,7 +3,7 @@
 import copy
 import weakref
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -67,10 +67,7 @@ class Monitor:
         parameters = {name: value for name, value in (parameters or {}).items() if name in names}
         self.parameters = tuple(parameters)
         self.signals = tuple(name for name in names if name not in parameters)
-        if len(self.signals) > MAX_SIGNALS:
-            raise InputError(f"the formula has over {MAX_SIGNALS} signals: split it into several")
-        if taken := {"stream", "present"}.intersection(self.signals):
-            raise InputError(f"a signal cannot be called {taken.pop()}: rename it")
+        check_signals(self.signals)
         holds = None if hold_ns is None else _holds(hold_ns, self.signals)
         self._options: dict[str, Any] = {
             "parameters": parameters,
@@ -102,7 +99,7 @@ class Monitor:
 
     @cached_property
     def _advance(self) -> Callable[[int, Ints, Floats, Ints], Ints]:
-        """Loaded on first use, so that checking a formula never waits for the compiler."""
+        """Loaded on first use, so that making a monitor never waits for the compiler."""
         return _entry_point()
 
     def update(
@@ -269,6 +266,14 @@ class Monitor:
             f"row {row}: time {time_ns} is not after the one before it in stream {slot}: "
             "sort the rows, and put samples of the same time in one row"
         )
+
+
+def check_signals(signals: Collection[str]) -> None:
+    """What a monitor asks of a formula, beyond what `parse` does."""
+    if len(signals) > MAX_SIGNALS:
+        raise InputError(f"the formula has over {MAX_SIGNALS} signals: split it into several")
+    if taken := {"stream", "present"}.intersection(signals):
+        raise InputError(f"a signal cannot be called {min(taken)}: rename it")
 
 
 @cache
