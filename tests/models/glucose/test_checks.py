@@ -115,6 +115,18 @@ def test_a_replay_is_caught_and_its_source_named(noise):
     assert evidence["earlier"][-9:] == pytest.approx(evidence["observed"][-9:], abs=5 * noise)
 
 
+def test_a_rounded_replay_of_smooth_fractional_readings_is_caught():
+    minutes, values = wearer()
+    values = np.convolve(np.pad(values, 2, "edge"), np.ones(5) / 5, "valid")
+    first, stop, caught = START // 5, END // 5, 0
+    for lag in range(300, 700, 10):
+        played = values[first - lag : stop - lag] + values[first - 1] - values[first - 1 - lag]
+        forged = np.concatenate([values[:first], np.rint(played)])
+        found = accusations(vet(minutes[:stop], forged))
+        caught += [ruling.evidence["check"] for ruling in found] == ["repeat"]
+    assert caught >= 38
+
+
 @pytest.mark.parametrize("lag", [2000, 2001, 2002, 2003])
 def test_a_fast_sensors_replay_is_caught_whichever_readings_become_points(lag):
     minutes, values = wearer(step=1)

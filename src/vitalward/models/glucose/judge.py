@@ -35,7 +35,12 @@ from vitalward.models.glucose.memory import (
     stands,
 )
 from vitalward.models.glucose.personal import enrol, forecast, learn
-from vitalward.models.glucose.repeats import check_frozen, check_repeat, repeated_time_ns
+from vitalward.models.glucose.repeats import (
+    UNITS_A_MG_DL,
+    check_frozen,
+    check_repeat,
+    repeated_time_ns,
+)
 from vitalward.models.glucose.sticks import HIGHEST_MG_DL, LOWEST_MG_DL, check_sticks
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import (
@@ -259,4 +264,4 @@ def _record(change: Any, row: Any, slot: int, finding: Any, since_ns: int) -> No
         change.observed[age] = point(row, age).value
         change.earlier[age] = earlier
         if finding == REPEATED:
-            earlier -= row.changes[row.stored - 1 - row.lag - age]
+            earlier -= row.changes[row.stored - 1 - row.lag - age] / UNITS_A_MG_DL

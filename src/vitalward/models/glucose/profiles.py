@@ -19,14 +19,14 @@ _FIGURES = ("usual_error", "enrolled_error", "jump_limit", "repeat_limit")
 
 def pack_profile(model: np.void) -> bytes:
     figures = (model[field] for field in _FIGURES)
-    return _sealed(
+    return sealed(
         _BODY.pack(_MAGIC, _VERSION, *model["weights"], *model["enrolled_weights"], *figures)
     )
 
 
 def unpack_profile(profile: bytes, model: np.void) -> bool:
     """Fill in `model`. If the profile is corrupt or of a later version, leave it alone: False."""
-    if len(profile) != _BODY.size + 4 or profile != _sealed(profile[:-4]):
+    if len(profile) != _BODY.size + 4 or profile != sealed(profile[:-4]):
         return False
     magic, version, *figures = _BODY.unpack(profile[:-4])
     sane = all(map(math.isfinite, figures)) and min(figures[8:]) > 0
@@ -39,5 +39,5 @@ def unpack_profile(profile: bytes, model: np.void) -> bool:
     return True
 
 
-def _sealed(body: bytes) -> bytes:
+def sealed(body: bytes) -> bytes:
     return body + zlib.crc32(body).to_bytes(4, "little")

@@ -32,6 +32,8 @@ LEAST_POINTS = 9
 MOST_POINTS = 48
 FAST_READINGS = 2
 FORGOTTEN_POINTS = 2 * MILESTONE_POINTS
+# In whole mg/dL, the history's own rounding would hide a repeat of smooth, fractional readings.
+UNITS_A_MG_DL = 2
 # What rounding alone leaves between two stretches, in (mg/dL)².
 ROUNDING_VARIANCE = 0.1
 # A quiet start adds little to the ratio, so a repeat is dated this many points before its best fit.
@@ -63,7 +65,7 @@ def check_repeat(row: Any, distances: NDArray[np.int16]) -> None:
     # A replay of a fast sensor need not fall on the same points, so its readings are averaged.
     fast = row.between_count >= FAST_READINGS and point(row, 0).steps > 0
     mean = (row.between_sum + point(row, 0).value) / (row.between_count + 1)
-    _store(row, round(mean if fast else point(row, 0).value))
+    _store(row, round(UNITS_A_MG_DL * (mean if fast else point(row, 0).value)))
     row.between_sum = row.between_count = 0
     if row.now_ns - row.searched_ns < SEARCH_EVERY_NS:
         return
@@ -100,7 +102,10 @@ def _store(row: Any, value: int) -> None:
 
 @kernel
 def _nearest_lag(row: Any, distances: NDArray[np.int16]) -> int:
-    """The lag at which the history's changes differ least from the latest ones, or 0."""
+    """The lag at which the history's changes differ least from the latest ones, or 0.
+
+    Changes are taken over two points, which doubles the signal and leaves a forger's noise as is.
+    """
     width = LEAST_POINTS
     while row.now_ns - point(row, width).time_ns < SEARCH_SPAN_NS and width < RECENT_POINTS // 2:
         width += 1
@@ -111,10 +116,11 @@ def _nearest_lag(row: Any, distances: NDArray[np.int16]) -> int:
     # Sixteen bits throughout and indices that cannot be negative, or these loops lose their SIMD.
     for start in range(starts):
         distances[start] = 0
-    for k in range(width):
-        change, earlier = np.int16(row.changes[latest + k]), row.changes[k:]
+    for k in range(width - 1):
+        first, second = row.changes[k:], row.changes[k + 1 :]
+        change = np.int16(first[latest] + second[latest])
         for start in range(starts):
-            distances[start] += abs(np.int16(earlier[start] - change))
+            distances[start] += abs(np.int16(first[start] + second[start] - change))
     least = distances[0]
     for start in range(starts):
         least = min(least, distances[start])
@@ -157,10 +163,10 @@ def _likelihood_ratio(row: Any, lag: float) -> tuple[float, int]:
                 best, best_length = age * math.log(error / noise), n
         at, newest = point(row, age), row.stored - 1 - age
         near, far = row.changes[newest - whole], row.changes[newest - whole - 1]
-        apart += row.changes[newest] - near - (lag - whole) * (far - near)
+        apart += (row.changes[newest] - near - (lag - whole) * (far - near)) / UNITS_A_MG_DL
         pace = at.steps / point(row, age + 1).steps if point(row, age + 1).steps > 0 else 0.0
         errors += abs(at.error) * at.steps
-        bends += abs(row.changes[newest] - row.changes[newest - 1] * pace)
+        bends += abs(row.changes[newest] - row.changes[newest - 1] * pace) / UNITS_A_MG_DL
     return best, best_length
 
 
