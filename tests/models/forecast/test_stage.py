@@ -63,6 +63,15 @@ def test_a_noisier_sensor_is_untrusted_and_gets_wider_intervals_until_it_is_repl
     assert made.assurance[evening].mean() < clean.assurance[evening].mean()
 
 
+def test_noise_between_readings_a_quarter_of_an_hour_apart_is_untrusted():
+    minutes = np.arange(0, 10 * 1440, 15)
+    noisy = minutes // 1440 == 7
+    noise = np.random.default_rng(0).normal(0, np.where(noisy, 5, 1))
+    made = forecasts({"glucose": at_minutes(minutes, 140 + 40 * np.sin(minutes / 50) + noise)})
+    assert made.untrusted[noisy][-24:].all()
+    assert not made.untrusted[abs(minutes / 1440 - 8) > 1].any()
+
+
 def test_swings_unlike_any_person_s_are_untrusted_from_the_first_day():
     minutes = np.arange(0, 720, 5)
     assert forecasts({"glucose": at_minutes(minutes, 300 + 250 * np.sin(minutes / 15))}).untrusted[

@@ -14,7 +14,6 @@ from vitalward.models.forecast.layout import (
     HABIT_LEVEL,
     HABIT_SOON,
     INPUTS,
-    LAGS,
     LAGS_MIN,
     LAST_INTERVAL,
     RECENT_LEVEL,
@@ -48,6 +47,10 @@ KEPT = 96
 SLOW_MIN = 7.5
 # Beyond this, a faster sensor changes nothing that the network could have learned.
 FASTEST_MIN = 3.0
+# A sensor's noise is the sixth difference of its readings, in which the body's own changes all but
+# vanish. It needs the sensor's own spacing: a line drawn between two readings has no noise.
+NOISE_WEIGHTS = np.array([1, -6, 15, -20, 15, -6, 1])
+FAST_LAGS_MIN, SLOW_LAGS_MIN = np.outer([5, 15], np.arange(len(NOISE_WEIGHTS)))
 
 # How long each running mean remembers, in minutes.
 NOW_MIN, TODAY_MIN, LEVEL_MIN, USUAL_MIN = 40.0, 360.0, 600.0, 7 * 1440.0
@@ -94,6 +97,7 @@ class Described(NamedTuple):
     times_ns: NDArray[np.int64]
     values: Floats
     reasons: NDArray[np.int8]
+    noise: Floats
     inputs: Floats
 
 
@@ -113,6 +117,7 @@ def describe(rows: NDArray[np.void], series: Mapping[str, Series]) -> Described:
         glucose.times_ns,
         np.empty(count, np.float32),
         np.empty(count, np.int8),
+        np.zeros(count, np.float32),
         np.zeros((count, INPUTS), np.float32),
     )
     _describe(rows, glucose, bolus, carbs, np.zeros(1, WINDOW), out)
@@ -137,7 +142,7 @@ def _describe(
         if math.isnan(value):
             out.values[i], out.reasons[i] = value, Reason.MISSING.value
             continue
-        _take(row, time_ns, value, windows[0])
+        out.noise[i] = _take(row, time_ns, value, windows[0])
         out.values[i] = row.last
         if not LEAST_MEASURED_MG_DL <= value <= HIGHEST_MG_DL:
             out.reasons[i] = Reason.BEYOND_RANGE.value
@@ -151,13 +156,16 @@ def _describe(
 
 
 @kernel
-def _take(row: Any, time_ns: int, value: float, window: Any) -> None:
-    """Remember a reading, and fill in the window's glucose and context."""
+def _take(row: Any, time_ns: int, value: float, window: Any) -> float:
+    """Remember a reading, fill in the window's glucose and context, and give the noise."""
     if value == math.inf:
         value = max(GLUCOSE_ABOVE_RANGE_MG_DL, row.last)
     value = min(max(value, LOWEST_MG_DL), HIGHEST_MG_DL)
-    _look_back(row, time_ns, value, window)
-    minutes = (time_ns - row.last_ns) / MINUTE
+    minutes, noise = (time_ns - row.last_ns) / MINUTE, 0.0
+    _look_back(row, time_ns, value, SLOW_LAGS_MIN if minutes > SLOW_MIN else FAST_LAGS_MIN, window)
+    for k in range(len(NOISE_WEIGHTS)):
+        noise += NOISE_WEIGHTS[k] * window.glucose[k]
+    _look_back(row, time_ns, value, LAGS_MIN, window)
     if row.count == 0 or time_ns - row.last_ns > GLUCOSE_HOLD_NS:
         row.began_ns, row.had_gap = time_ns, row.count > 0
         if row.count == 0:
@@ -176,14 +184,15 @@ def _take(row: Any, time_ns: int, value: float, window: Any) -> None:
         row.times_ns[row.count % KEPT], row.values[row.count % KEPT] = time_ns, value
         row.count += 1
     row.last_ns, row.last = time_ns, value
+    return abs(noise)
 
 
 @kernel
-def _look_back(row: Any, time_ns: int, value: float, window: Any) -> None:
+def _look_back(row: Any, time_ns: int, value: float, lags_min: Any, window: Any) -> None:
     """Glucose at each lag, on straight lines between past readings, and level before the first."""
     later_ns, later, k = time_ns, value, row.count - 1
-    for lag in range(LAGS):
-        wanted_ns, oldest = time_ns - LAGS_MIN[lag] * MINUTE, max(row.count - KEPT, 0)
+    for lag in range(len(lags_min)):
+        wanted_ns, oldest = time_ns - lags_min[lag] * MINUTE, max(row.count - KEPT, 0)
         while k >= oldest and row.times_ns[k % KEPT] >= wanted_ns:
             later_ns, later = row.times_ns[k % KEPT], row.values[k % KEPT]
             k -= 1

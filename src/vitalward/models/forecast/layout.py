@@ -89,7 +89,7 @@ FEATURE_DIRECTIONS = np.concatenate(
 # The Gaussian process: its inputs and inducing points, and the number of signs of a data shift.
 SITUATION = 8
 INDUCING = 32
-SIGNS_OF_SHIFT = 3
+SIGNS_OF_SHIFT = 4
 
 _TRUNK = [
     ("first", "f4", (INPUTS, FIRST_UNITS)),

@@ -6,12 +6,12 @@ float32, then a CRC-32 of it all.
 """
 
 import struct
-import zlib
 
 import numpy as np
 
 from vitalward.models.forecast.network import Floats
 from vitalward.models.forecast.personal import LEAST_WEIGHTS, MOST_WEIGHTS
+from vitalward.models.glucose.profiles import sealed
 
 _MAGIC = b"VWFP"
 _VERSION = 1
@@ -20,14 +20,14 @@ _HEAD = struct.Struct("<4sHIq")
 
 def pack_profile(row: np.void, checksum: int) -> bytes:
     head = _HEAD.pack(_MAGIC, _VERSION, checksum, row["personal"]["examples"])
-    return _sealed(head + b"".join(array.astype("<f4").tobytes() for array in _arrays(row)))
+    return sealed(head + b"".join(array.astype("<f4").tobytes() for array in _arrays(row)))
 
 
 def unpack_profile(profile: bytes, row: np.void, checksum: int) -> bool:
     """Fill in `row`. If the profile is corrupt or does not fit, leave it alone: False."""
     arrays = _arrays(row)
     ends = np.cumsum([array.size for array in arrays])
-    if len(profile) != _HEAD.size + 4 * ends[-1] + 4 or profile != _sealed(profile[:-4]):
+    if len(profile) != _HEAD.size + 4 * ends[-1] + 4 or profile != sealed(profile[:-4]):
         return False
     *head, examples = _HEAD.unpack_from(profile)
     figures = np.frombuffer(profile[_HEAD.size : -4], "<f4")
@@ -49,7 +49,3 @@ def _arrays(row: np.void) -> list[Floats]:
         row["calibration"]["scales"],
         *(habits[name] for name in ("usual", "days", "rates", "levels")),
     ]
-
-
-def _sealed(body: bytes) -> bytes:
-    return body + zlib.crc32(body).to_bytes(4, "little")

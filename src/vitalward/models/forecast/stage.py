@@ -157,7 +157,8 @@ def _follow(rows: Any, models: Any, given: Described, scratches: Any, out: Forec
             out.upper[i, j] = path[j] + size * scales[ABOVE, j]
             out.spread[i, j] = size * scales[SIGMA, j]
         out.assurance[i] = assurance_percent(path[ASSURED], out.spread[i, ASSURED])
-        out.novelty[i] = novelty(row.shift, model.error.shift_limits, inputs, variance, minutes)
+        limits = model.error.shift_limits
+        out.novelty[i] = novelty(row.shift, limits, given.noise[i], variance, minutes)
         out.untrusted[i] = row.shift.untrusted
 
         since_ns = time_ns - row.awaited[(row.made - 1) % AWAITED].time_ns
