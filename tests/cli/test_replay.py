@@ -1,9 +1,10 @@
+import csv
 import json
 
 import numpy as np
 
 from tests.daemon.running import RunningDaemon
-from vitalward import read_recording
+from vitalward import find_alerts, read_recording
 from vitalward.signals.times import SECOND, parse_time
 
 LOW = """time,glucose_mg_dl
@@ -31,6 +32,17 @@ def test_alerts_come_before_each_patients_summary_and_a_bad_file_stops_no_other(
     times = {alert["rule"]: (alert["onset"][11:16], alert["raised"][11:16]) for alert in alerts}
     assert times["GlucoseUrgentLow"] == ("10:15", "10:15")
     assert times["GlucoseLow"] == ("10:05", "10:20")
+
+
+def test_a_folder_gives_one_table_of_the_alerts_that_python_finds(vitalward, tmp_path):
+    for name in ("ann", "bob"):
+        (tmp_path / f"{name}.csv").write_text(LOW)
+    rows = list(csv.DictReader(vitalward("replay", tmp_path, "--format=csv").stdout.splitlines()))
+    found = [
+        a for name in ("ann", "bob") for a in find_alerts(read_recording(tmp_path / f"{name}.csv"))
+    ]
+    assert {"GlucoseLow", "GlucoseUrgentLow"} <= {row["rule"] for row in rows}
+    assert rows == [{key: alert[key] or "" for key in rows[0]} for alert in found]
 
 
 def test_doses_alone_are_not_reported_as_free_of_alerts(vitalward, tmp_path):

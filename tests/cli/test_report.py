@@ -24,9 +24,7 @@ def test_json_is_a_line_a_patient_and_a_bad_file_stops_no_other(vitalward, table
 
 def test_html_goes_to_a_file_in_the_unit_asked_for(vitalward, table):
     out = table.with_suffix(".html")
-    assert not vitalward(
-        "report", table, "--format=html", "--glucose-unit=mmol/l", "-o", out
-    ).stdout
+    assert not vitalward("report", table, "--glucose-unit=mmol/l", "-o", out).stdout
     assert "6.9 mmol/L" in out.read_text("utf-8")
 
 

@@ -25,7 +25,7 @@ def joined(reading: Reading, catalogue: "Catalogue | None" = None) -> "Recording
 def periods_in(path: Path, reading: Reading, recording: "Recording") -> list[tuple[int, int]]:
     """The periods of a table that overlap the recording."""
     from vitalward.signals.recordings import ReadOptions
-    from vitalward.signals.recordings.periods import read_periods
+    from vitalward.signals.recordings.tables.periods import read_periods
     from vitalward.signals.times import format_time
 
     listed = read_periods(path, ReadOptions(timezone=reading.timezone, day_first=reading.day_first))

@@ -6,6 +6,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from vitalward.signals.frames import Frame
+    from vitalward.signals.recordings import Recording
+
+
+def slices_of(recording: "Recording", span_ns: int | None = None) -> "Iterator[Sequence[Frame]]":
+    slices = recording.frames(span_ns)
+    return with_progress(slices, recording.patient, recording.start_ns, recording.end_ns)
 
 
 def with_progress(

@@ -28,7 +28,9 @@ class Reading:
 
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="WFDB (.hea), EDF, tables or vendors' exports."),
+        typer.Argument(
+            metavar="FILE...", help="WFDB, EDF, tables, vendors' exports, or folders of them."
+        ),
     ]
     patient: Annotated[
         str | None, typer.Option(metavar="NAME", help="Join the files as this one patient.")
@@ -103,6 +105,15 @@ class Reading:
         if errors:
             raise typer.Exit(2)
 
+    @property
+    def patients(self) -> int:
+        return 1 if self.patient else len(self.files)
+
+    def protect_from(self, option: str, out: Path | None) -> None:
+        """Refuse to write over one of the files."""
+        if out and out.resolve() in {file.resolve() for file in self.files or ()}:
+            raise InputError(f"{option} {out} would overwrite a recording: name another file")
+
     def _options(self, catalogue: "Catalogue | None") -> "ReadOptions":
         from vitalward.signals.catalogue import BUILT_IN
         from vitalward.signals.recordings import ReadOptions
@@ -124,7 +135,7 @@ def _pairs(option: str, texts: list[str] | None, example: str) -> dict[str, list
         signal, _, value = (part.strip() for part in text.partition("="))
         if not value:
             raise InputError(f"{option} {text}: name the signal too, as in {option} {example}")
-        pairs.setdefault(signal, []).append(value)
+        pairs.setdefault(signal.lower(), []).append(value)
     return pairs
 
 
@@ -135,6 +146,10 @@ def reads_recordings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
+        if arguments["files"]:
+            from vitalward.signals.recordings import find_recordings
+
+            arguments["files"] = find_recordings(*arguments["files"])
         reading = Reading(**{name: arguments.pop(name) for name in shared})
         command(reading=reading, **arguments)
 

@@ -1,17 +1,22 @@
 """A whole recording through the pipeline."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from vitalward.models.verdicts import Verdict
 from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.pipeline import Outcome, Pipeline
 from vitalward.pipeline.spans import Span, annotate, overrule, within
-from vitalward.settings import Policy
+from vitalward.settings import Policy, load_settings
 from vitalward.signals.frames import Frame, Readings
 from vitalward.signals.times import FOREVER, NEVER, SECOND, format_time
+
+if TYPE_CHECKING:
+    from vitalward.signals.recordings import Recording
 
 
 @dataclass
@@ -62,6 +67,20 @@ class Replay:
     def take_failures(self) -> list[str]:
         return self._pipeline.take_failures()
 
+    def cautions(self) -> list[str]:
+        """What must be said with the alerts, since it may have left some out. Ask once."""
+        failed = "{} failed, so some of its alerts may be missing"
+        return [failed.format(part) for part in self.take_failures()]
+
+    def why_no_alerts(self) -> str:
+        """What to say in place of an empty list, which is good news only if a rule was judged."""
+        heard, rules = self.extents_ns.keys(), self._pipeline.policy.rule_set.rules
+        if any(heard >= set(rule.measured) for rule in rules.values()):
+            return "No alerts."
+        return (
+            f"Nothing was monitored: no rule can be judged from {', '.join(sorted(heard))} alone."
+        )
+
     def summary(self) -> dict[str, Any]:
         start_ns = min((start for start, _ in self.extents_ns.values()), default=FOREVER)
         return {
@@ -89,9 +108,31 @@ def vetting_seconds(spans: Iterable[Span]) -> dict[str, float]:
     return {verdict.value: round(total / SECOND, 3) for verdict, total in totals_ns.items()}
 
 
-def replay(policy: Policy, patient: str, slices: Iterable[Sequence[Frame]]) -> Replay:
+def replay(
+    policy: Policy,
+    patient: str,
+    slices: Iterable[Sequence[Frame]],
+    hear: Callable[[Sequence[Frame], Outcome], object] | None = None,
+) -> Replay:
+    """`hear` is given each slice with its outcome, so that nothing need read the slices again."""
     run = Replay(policy, patient)
     for frames in slices:
-        run.feed(frames)
+        outcome = run.feed(frames)
+        if hear:
+            hear(frames, outcome)
     run.finish()
     return run
+
+
+def find_alerts(
+    recording: "Recording", *, rules: Iterable[str | Path] = (), config: str | Path | None = None
+) -> list[dict[str, Any]]:
+    """A recording's alerts in the order raised, as `vitalward replay --format jsonl` gives them.
+
+    `rules` are files to add to the shipped rules, and `config` is a settings file.
+    """
+    _, policy = load_settings(Path(config) if config else None, [*map(Path, rules)])
+    run = replay(policy, recording.patient, recording.frames())
+    for caution in filter(None, [*run.cautions(), policy.forecast_refusal]):
+        warnings.warn(f"{recording.patient}: {caution}", stacklevel=2)
+    return [alert.as_json() for alert in run.findings.alerts]

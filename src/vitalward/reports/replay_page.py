@@ -31,21 +31,13 @@ _MOST_RATES = 20_000
 _MOST_FORECASTS = 5_000
 
 
-def why_no_alerts(run: Replay, policy: Policy) -> str:
-    """What to say in place of an empty list, which is good news only if a rule could be judged."""
-    heard = run.extents_ns.keys()
-    if any(heard >= set(rule.measured) for rule in policy.rule_set.rules.values()):
-        return "No alerts."
-    return f"Nothing was monitored: no rule can be judged from {', '.join(sorted(heard))} alone."
-
-
 class ReplayPage:
     """For each recording call `note` with every outcome, and then `add`. Last, `write`."""
 
-    def __init__(self, path: Path, policy: Policy, recordings: int) -> None:
+    def __init__(self, path: Path, policy: Policy, recordings: int, timezone: str = "UTC") -> None:
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"--html {path}: name a file in a folder that exists")
-        self._path, self._policy = path, policy
+        self._path, self._policy, self._timezone = path, policy, timezone
         self._most_samples = max(MOST_SAMPLES // recordings, _LEAST_SAMPLES)
         self._patients: list[Json] = []
         self._embedded: list[str] = []
@@ -85,10 +77,12 @@ class ReplayPage:
             "verdicts": {name: [span.as_json() for span in own] for name, own in spans.items()},
             "alerts": [a.as_json() | {"explanation": explain(a.evidence)} for a in alerts],
             "forecasts": [own for (who, _), own in forecasts.items() if own and who == run.patient],
-            "no_alerts": why_no_alerts(run, policy),
+            "no_alerts": run.why_no_alerts(),
             "notes": recording.notes,
         }
-        self._patients.append({"patient": run.patient, "alerts": len(alerts)})
+        self._patients.append(
+            {"patient": run.patient, "alerts": len(alerts), "timezone": self._timezone}
+        )
         self._embedded.append(embed(data))
 
     def write(self) -> None:

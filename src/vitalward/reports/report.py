@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from vitalward.errors import InputError
 from vitalward.models.verdicts import Verdict
 from vitalward.monitors.alerts import Alert
-from vitalward.pipeline.replay import Replay
+from vitalward.pipeline.replay import replay
 from vitalward.pipeline.spans import Span
 from vitalward.pipeline.vetting import VETTED
 from vitalward.reports.glucose_metrics import Trace, glucose_metrics, glucose_trace, rounded
@@ -48,6 +48,7 @@ class Report:
     ecg: dict[str, Any]
     vetting: dict[str, dict[str, Any]]
     alerts: Sequence[Alert]
+    failures: Sequence[str] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -60,6 +61,7 @@ class Report:
             **({"ecg": self.ecg} if self.ecg else {}),
             "vetting": self.vetting,
             "alerts": [alert.as_json() for alert in self.alerts],
+            **({"failures": self.failures} if self.failures else {}),
         }
 
 
@@ -165,9 +167,6 @@ def recording_report(
     scope: Scope,
 ) -> Report:
     """All of the recording is judged, so that what precedes the period enrols the models."""
-    run, tally = Replay(policy, patient), Tally(patient, extent_ns, scope)
-    for frames in slices:
-        run.feed(frames)
-        tally.feed(frames)
-    findings = run.finish()
-    return tally.finish(findings.alerts, findings.spans)
+    tally = Tally(patient, extent_ns, scope)
+    run = replay(policy, patient, slices, lambda frames, _: tally.feed(frames))
+    return replace(tally.finish(run.findings.alerts, run.findings.spans), failures=run.cautions())

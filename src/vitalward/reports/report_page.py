@@ -59,7 +59,10 @@ def _article(report: Report) -> str:
     kinds = [name for name, own in (("Glucose", report.glucose), ("ECG", report.ecg)) if own]
     period = f"{_when(report, report.start_ns)} to {_when(report, report.end_ns)}"
     length = format_duration(report.end_ns - report.start_ns)
-    cautions = [*report.glucose.get("cautions", ())]
+    # Without a zone, a vendor's local times are taken as UTC, and so are shown as written.
+    clock = "as recorded, or in UTC" if str(report.zone) == "UTC" else f"in {report.zone}"
+    cautions = [f"{text[0].upper()}{text[1:]}." for text in report.failures]
+    cautions += report.glucose.get("cautions", ())
     for signal, own in report.vetting.items():
         if share := own["manipulated_percent"]:
             cautions.append(
@@ -69,7 +72,7 @@ def _article(report: Report) -> str:
     return (
         f"<article><header><div><p>{' and '.join(kinds) or 'Monitoring'} report</p>"
         f"<h1>{escape(report.patient)}</h1></div>"
-        f"<p><b>{period}</b><br>{length} · times in {escape(str(report.zone))}</p></header>"
+        f"<p><b>{period}</b><br>{length} · times {escape(clock)}</p></header>"
         + "".join(f'<p class="caution">{escape(caution)}</p>' for caution in cautions)
         + (_glucose(report.glucose, report.trace) if report.trace else "")
         + (_ecg(report) if report.ecg else "")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.signals.recordings.samples import at, read, times, values
 from vitalward.errors import InputError
-from vitalward.signals.recordings import table_exports
+from vitalward.signals.recordings.tables import reader
 from vitalward.signals.times import to_ns
 
 LONDON = ZoneInfo("Europe/London")
@@ -127,7 +127,7 @@ def test_a_time_with_an_offset_ignores_the_zone(tmp_path):
 
 
 def test_a_waveform_runs_on_through_the_repeated_hour(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_exports, "CHUNK_ROWS", 50)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 50)
     true_ns, rows = night("2024-10-27", timedelta(seconds=30))
     recording = read(tmp_path, "time,abp\n" + "".join(rows), timezone="Europe/London")
     assert recording.samples("abp").times_ns.tolist() == true_ns

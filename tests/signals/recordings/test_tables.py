@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import subprocess
+import sys
 from contextlib import suppress
 from datetime import datetime
 
@@ -243,6 +245,31 @@ def test_a_bad_table_is_refused_with_its_name_and_the_cause(tmp_path, content, o
 def test_a_bad_option_is_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, PLAIN, **options)
+
+
+def test_a_table_of_readings_is_read_without_pandas(tmp_path):
+    (tmp_path / "ann.csv").write_text(PLAIN)
+    code = (
+        "import sys, vitalward; vitalward.read_recording(sys.argv[1], timezone='Europe/London'); "
+        "sys.exit('pandas' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "ann.csv"], check=True)
+
+
+def test_an_open_quote_does_not_swallow_the_rows_after_it(tmp_path):
+    rows = '2024-03-14 10:00,90,"snack\n2024-03-14 10:05,45,\n'
+    with pytest.raises(InputError, match="a quoted cell never ends"):
+        read(tmp_path, f"time,glucose_mg_dl,note\n{rows}")
+
+
+@pytest.mark.parametrize(
+    "other", ["20240314T100500", "2024-03-14T11:05+01:00", " 2024/3/14 10:05 "]
+)
+def test_iso_times_mix_with_other_spellings_and_a_day_that_does_not_exist(tmp_path, other):
+    rows = f"2024-03-14T10:00Z,90\n{other},80\n"
+    for more in ("", "2024-02-30 10:10,70\n"):
+        times_ns, _ = read(tmp_path, f"time,glucose_mg_dl\n{rows}{more}").samples("glucose")
+        assert (times_ns % DAY).tolist() == [10 * HOUR, 10 * HOUR + HOUR // 12]
 
 
 def test_a_table_past_the_size_limit_is_refused(tmp_path, monkeypatch):

@@ -15,7 +15,8 @@ from tests.signals.recordings import samples
 from tests.signals.recordings.samples import at, ecg_mv, read, waveform_table
 from vitalward import read_recording
 from vitalward.errors import InputError
-from vitalward.signals.recordings import edf, table_exports, wfdb_records
+from vitalward.signals.recordings import edf, wfdb_records
+from vitalward.signals.recordings.tables import reader
 from vitalward.signals.times import MILLISECOND, SECOND
 
 
@@ -165,7 +166,7 @@ def test_an_edf_file_is_read_without_the_table_libraries(tmp_path):
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, kind):
     for module in (edf, wfdb_records):
         monkeypatch.setattr(module, "BLOCK_SAMPLES", 5_000)
-    monkeypatch.setattr(table_exports, "CHUNK_ROWS", 5_000)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 5_000)
     peaks = []
     for count in (150_000, 450_000):
         if kind == "table":
@@ -215,7 +216,7 @@ COLUMN = "".join(f"{value}\n" for value in ecg_mv())
     ids=range(10),
 )
 def test_a_waveform_table_gives_one_even_run(tmp_path, monkeypatch, content, options):
-    monkeypatch.setattr(table_exports, "CHUNK_ROWS", 150)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 150)
     times_ns, values = read(tmp_path, content, **options).samples("ecg")
     np.testing.assert_allclose(values, ecg_mv())
     assert abs(times_ns - np.arange(600) * SECOND / 360).max() <= MILLISECOND

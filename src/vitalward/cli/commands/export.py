@@ -1,10 +1,9 @@
 """`vitalward export`."""
 
 import csv
-import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -19,8 +18,6 @@ from vitalward.errors import InputError
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from vitalward.signals.catalogue import Catalogue
-    from vitalward.signals.frames import Frame
 
 app = typer.Typer()
 
@@ -33,7 +30,10 @@ def export(
         typer.Option(metavar="NAME", help="CSV holds one signal. The others hold all by default."),
     ] = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
-    output: Annotated[Literal["csv", "edf", "fhir"], typer.Option("--format")] = "csv",
+    output: Annotated[
+        Literal["csv", "edf", "fhir"] | None,
+        typer.Option("--format", help="[default: edf for -o FILE.edf, else csv]"),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", metavar="FILE", help="[default: standard output]"),
@@ -58,6 +58,9 @@ def export(
     from vitalward.store.database import Database
     from vitalward.store.record import Record
 
+    if Path(patient).is_file() and not data_dir.is_dir():
+        raise InputError(f"{patient} is a file: name a stored patient, or use `vitalward inspect`")
+    output = output or ("edf" if out and out.suffix.lower() == ".edf" else "csv")
     bounds_ns = parse_time(start) if start else NEVER, parse_time(end) if end else FOREVER
     if bounds_ns[0] >= bounds_ns[1]:
         raise InputError("--start is not before --end, so nothing is between them: swap the two")
@@ -82,7 +85,7 @@ def export(
         lossy = {name: record.reconstructed(name, *bounds_ns) for name in signals}
         with _opened(out, "w" if output == "csv" else "wb") as file:
             if output == "csv":
-                (_write_labelled_csv if any(lossy.values()) else write_csv)(frames, file, catalogue)
+                write_csv(frames, file, catalogue, with_codec=any(lossy.values()))
                 return
             # EDF+ holds readings as annotations: 1 where a reconstruction starts, 0 where it ends.
             marks = []
@@ -93,17 +96,6 @@ def export(
                     marks.append(Readings(patient, label, times_ns, np.array([1.0, 0.0])))
                     catalogue[label] = Signal("", "reading", 0)
             write_edf(chain(frames, marks), file, catalogue)
-
-
-def _write_labelled_csv(frames: Iterable["Frame"], file: IO[str], catalogue: "Catalogue") -> None:
-    """With a last column that names the lossy codec, and is empty where the samples are exact."""
-    from vitalward.signals.recordings.table_writers import write_csv
-
-    for place, frame in enumerate(frames):
-        write_csv([frame], text := io.StringIO(), catalogue)
-        header, rows = text.getvalue().split("\n", 1)
-        file.write("" if place else f"{header},reconstructed\n")
-        file.write(rows.replace("\n", f",{getattr(frame, 'codec', '')}\n"))
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def forecast(
     enrolment_ns, horizon_ns = parse_duration(enroll), parse_duration(horizon)
     if horizon_ns not in HORIZONS_NS:
         raise InputError(f"--horizon {horizon}: write a multiple of 5min, from 5min to 60min")
-    if output == "csv" and len(reading.files) > 1 and not reading.patient:
+    if output == "csv" and reading.patients > 1:
         raise InputError("csv holds one patient: join the files with --patient, or use jsonl")
     weights, step = load_model(model), HORIZONS_NS.tolist().index(horizon_ns)
 

@@ -1,23 +1,25 @@
 """`vitalward replay`."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from vitalward.cli.options import Config, Rules
-from vitalward.cli.progress import with_progress
+from vitalward.cli.progress import slices_of
 from vitalward.cli.reading import Reading, reads_recordings
 from vitalward.cli.tables import print_table
 from vitalward.errors import InputError
 
 if TYPE_CHECKING:
     from vitalward.pipeline.replay import Replay
-    from vitalward.settings import Policy
     from vitalward.signals.recordings import Recording
 
 app = typer.Typer()
+
+_CSV = ("patient", "rule", "kind", "priority", "onset", "raised", "resolved", "summary")
 
 
 @app.command()
@@ -38,7 +40,7 @@ def replay(
         Path | None,
         typer.Option(metavar="FILE", help="A forecaster from `assure train`, for the shipped one."),
     ] = None,
-    output: Annotated[Literal["table", "jsonl"], typer.Option("--format")] = "table",
+    output: Annotated[Literal["table", "jsonl", "csv"], typer.Option("--format")] = "table",
     html: Annotated[
         Path | None,
         typer.Option(metavar="OUT", help="Also write the traces, alerts and verdicts as one page."),
@@ -72,30 +74,25 @@ def replay(
     if forecast_model:
         policy = policy.forecasting_with(forecast_model)
 
-    from vitalward.pipeline.replay import Replay
-    from vitalward.reports.replay_page import ReplayPage
+    from vitalward.pipeline import replay as replaying
 
-    if html and html.resolve() in {file.resolve() for file in reading.files}:
-        raise InputError(f"--html {html} would overwrite a recording: name another file")
-    page = html and ReplayPage(html, policy, 1 if reading.patient else len(reading.files))
+    page = None
+    if html:
+        from vitalward.reports.replay_page import ReplayPage
+
+        reading.protect_from("--html", html)
+        page = ReplayPage(html, policy, reading.patients, reading.timezone or "UTC")
+    if output == "csv":
+        typer.echo(",".join(_CSV))
 
     def judge(recording: "Recording") -> None:
-        patient, span_ns = recording.patient, (recording.start_ns, recording.end_ns)
-        run = Replay(policy, patient)
-        for frames in with_progress(recording.frames(), patient, *span_ns):
-            outcome = run.feed(frames)
-            if page:
-                page.note(recording, outcome)
-        run.finish()
-        for part in run.take_failures():
-            typer.echo(f"{patient}: {part} failed, so some of its alerts may be missing", err=True)
+        hear = (lambda _, outcome: page.note(recording, outcome)) if page else None
+        run = replaying.replay(policy, recording.patient, slices_of(recording), hear)
+        for caution in run.cautions():
+            typer.echo(f"{run.patient}: {caution}", err=True)
         if page:
             page.add(recording, run)
-        if output == "jsonl":
-            for line in [*(alert.as_json() for alert in run.findings.alerts), run.summary()]:
-                typer.echo(json.dumps(line))
-        else:
-            _print(run, policy)
+        {"table": _print_table, "jsonl": _print_jsonl, "csv": _print_csv}[output](run)
 
     try:
         reading.each(judge, policy.catalogue)
@@ -106,8 +103,22 @@ def replay(
         raise InputError(policy.forecast_refusal)
 
 
-def _print(run: "Replay", policy: "Policy") -> None:
-    from vitalward.reports.replay_page import why_no_alerts
+def _print_jsonl(run: "Replay") -> None:
+    lines = [*(alert.as_json() for alert in run.findings.alerts), run.summary()]
+    typer.echo("\n".join(map(json.dumps, lines)))
+
+
+def _print_csv(run: "Replay") -> None:
+    from vitalward.signals.recordings.table_writers import csv_cell
+
+    rows = [alert.as_json() for alert in run.findings.alerts]
+    for row in rows:
+        typer.echo(",".join(csv_cell(row[name] or "") for name in _CSV))
+    if not rows:
+        typer.echo(f"{run.patient}: {run.why_no_alerts()}", err=True)
+
+
+def _print_table(run: "Replay") -> None:
     from vitalward.signals.times import SECOND, format_duration, format_time
 
     summary = run.summary()
@@ -124,7 +135,9 @@ def _print(run: "Replay", policy: "Policy") -> None:
         }
         for alert in run.findings.alerts
     ]
-    print_table(rows, empty=why_no_alerts(run, policy))
+    print_table(rows, empty=run.why_no_alerts())
+    if counts := Counter(row["rule"] for row in rows):
+        typer.echo(f"In all: {', '.join(f'{n} {rule}' for rule, n in sorted(counts.items()))}")
     for signal, seconds in summary["vetting_seconds"].items():
         shares = (
             f"{verdict.replace('_', ' ')} {format_duration(round(total * SECOND))}"
@@ -142,13 +155,12 @@ def _play(recording: "Recording", url: str, ca_file: Path | None) -> None:
     from vitalward.signals.times import SECOND, format_duration
 
     address = parse_url(url, ca_file)
-    span_ns = recording.start_ns, recording.end_ns
+    length = format_duration(recording.end_ns - recording.start_ns)
 
     async def publish() -> Sensor:
         async with Sensor(address) as sensor:
-            typer.echo(f"playing {format_duration(span_ns[1] - span_ns[0])} to {address}", err=True)
-            slices = with_progress(recording.frames(SECOND), recording.patient, *span_ns)
-            await play(sensor, slices)
+            typer.echo(f"playing {length} to {address}", err=True)
+            await play(sensor, slices_of(recording, SECOND))
         return sensor
 
     sensor = asyncio.run(publish())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from vitalward.cli.options import DEFAULT_DATA_DIR, Config, DataDir, Rules
-from vitalward.cli.progress import with_progress
+from vitalward.cli.progress import slices_of
 from vitalward.cli.reading import Reading, files_optional, reads_recordings
 from vitalward.errors import InputError
 
@@ -24,7 +24,10 @@ app = typer.Typer()
 @reads_recordings
 def report(
     reading: Reading,
-    output: Annotated[Literal["json", "html"], typer.Option("--format")] = "json",
+    output: Annotated[
+        Literal["json", "html"] | None,
+        typer.Option("--format", help="[default: html for -o FILE.html, else json]"),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", metavar="FILE", help="[default: standard output]"),
@@ -45,8 +48,8 @@ def report(
         raise InputError("name a file, or a stored patient with --patient and --data-dir")
     if not reading.files and (rules or config):
         raise InputError("a stored patient's alerts are those on record: drop --rules and --config")
-    if out and out.resolve() in {file.resolve() for file in reading.files or ()}:
-        raise InputError(f"--out {out} would overwrite a recording: name another file")
+    reading.protect_from("--out", out)
+    is_page = output == "html" if output else bool(out and out.suffix.lower() in (".html", ".htm"))
     from vitalward.reports.report import Scope, recording_report
     from vitalward.settings import load_settings
     from vitalward.signals.recordings import ReadOptions
@@ -63,8 +66,9 @@ def report(
     def add(recording: "Recording") -> None:
         assert policy
         patient, extent_ns = recording.patient, (recording.start_ns, recording.end_ns)
-        slices = with_progress(recording.frames(), patient, *extent_ns)
-        reports.append(recording_report(policy, patient, slices, extent_ns, scope))
+        reports.append(recording_report(policy, patient, slices_of(recording), extent_ns, scope))
+        for caution in reports[-1].failures:
+            typer.echo(f"{patient}: {caution}", err=True)
 
     try:
         if policy:
@@ -77,7 +81,9 @@ def report(
                 reports.append(stored_report(connection, reading.patient or "", scope))
     finally:
         if reports:
-            _write(reports, output, out)
+            _write(reports, is_page, out)
+    if policy and policy.forecast_refusal:
+        raise InputError(policy.forecast_refusal)
 
 
 def _time_ns(option: str, text: str, zone: tzinfo) -> int:
@@ -93,8 +99,8 @@ def _time_ns(option: str, text: str, zone: tzinfo) -> int:
     return to_ns(moment.replace(tzinfo=moment.tzinfo or zone))
 
 
-def _write(reports: "list[Report]", output: str, out: Path | None) -> None:
-    if output == "html":
+def _write(reports: "list[Report]", is_page: bool, out: Path | None) -> None:
+    if is_page:
         from vitalward.reports.report_page import report_page
 
         content = report_page(reports).encode(errors="replace")

@@ -1,7 +1,7 @@
 """Recording files: WFDB, EDF, tables and vendors' exports, read into frames and written from them.
 
-Each format's library is imported only when a file needs it. The writers are in `table_writers`
-and `edf_writer`, and `nightscout` converts entries and treatments that are already parsed.
+Each format's library is imported only when a file needs it. A reader gives the `Contents` of a
+file: `readings` in memory, and `runs` of samples that stay on disk. A `Recording` merges them.
 """
 
 import os
@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from vitalward.errors import InputError
+from vitalward.signals.recordings.names import SUFFIXES, FileName, find_recordings, main_file
 from vitalward.signals.recordings.options import ReadOptions, listed
 from vitalward.signals.recordings.recording import Contents, Recording, SignalInfo
 
-__all__ = ["ReadOptions", "Recording", "SignalInfo", "read_recording"]
-
-FileName = str | os.PathLike[str]
+__all__ = ["ReadOptions", "Recording", "SignalInfo", "find_recordings", "read_recording"]
 
 
 def read_recording(
@@ -36,7 +35,7 @@ def read_recording(
 def read_file(path: Path, options: ReadOptions) -> Contents:
     """What one file holds. Errors start with the file's name."""
     try:
-        contents = _read_by_format(path, options)
+        contents = _read_by_format(main_file(path), options)
         if not contents.runs and not contents.readings:
             raise InputError(
                 "; ".join([f"it holds no readings ({contents.format})", *contents.notes])
@@ -62,9 +61,12 @@ def join_files(files: dict[str, Contents], patient: str | None, options: ReadOpt
 
 def _read_by_format(path: Path, options: ReadOptions) -> Contents:
     suffix = path.suffix.lower()
-    header = path.with_suffix(".hea") if suffix in (".dat", ".mat") else Path(f"{path}.hea")
-    if suffix != ".hea" and header.is_file():
-        path, suffix = header, ".hea"
+    if path.is_dir():
+        raise InputError(
+            "it is a folder: read each of the files that find_recordings lists"
+            if find_recordings(path) != [path]
+            else f"it holds no recording ({', '.join(SUFFIXES)}): name a folder inside, or a file"
+        )
     if path.exists() and not path.is_file():
         raise InputError("it is not a regular file: name the files themselves")
     with path.open("rb") as file:
@@ -84,6 +86,6 @@ def _read_by_format(path: Path, options: ReadOptions) -> Contents:
 
     if is_json(text := Text(path)):
         return read_json(text, options)
-    from vitalward.signals.recordings.table_exports import read_table
+    from vitalward.signals.recordings.tables.reader import read_table
 
     return read_table(text, options)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.frames import MISSING_SAMPLE
 from vitalward.signals.recordings.channels import add_channels, note_unused, start_time_ns
+from vitalward.signals.recordings.edf_writer import ANNOTATIONS, EQUIPMENT
 from vitalward.signals.recordings.labels import channel_label, choose
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions, check_rate
@@ -21,12 +22,6 @@ from vitalward.signals.recordings.readings import Samples
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Values, from_blocks
 from vitalward.signals.times import SECOND
-
-ANNOTATIONS = "EDF Annotations"
-
-# The equipment code of our exports, with the version of their conventions. In them, readings are
-# annotations such as "glucose 112 mg/dL" and times are UTC.
-EQUIPMENT = "vitalward-1"
 
 _ONSET = rb"([+-]\d{1,10}(?:\.\d+)?)"
 _READING = re.compile(_ONSET + rb"\x14(\w+) (Low|High|nan|-?\d+(?:\.\d+)?(?:e[+-]\d+)?)[ \x14]")

@@ -18,12 +18,16 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import BUILT_IN, Catalogue
 from vitalward.signals.frames import MISSING_SAMPLE, Frame, Waveform
-from vitalward.signals.recordings.edf import ANNOTATIONS, EQUIPMENT
-from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Spool
 from vitalward.signals.recordings.scales import find_scale
-from vitalward.signals.recordings.spool import Spool
 from vitalward.signals.recordings.table_writers import value_texts
 from vitalward.signals.times import DAY, MINUTE, SECOND
+
+ANNOTATIONS = "EDF Annotations"
+
+# The equipment code of our exports, with the version of their conventions. In them, readings are
+# annotations such as "glucose 112 mg/dL" and times are UTC.
+EQUIPMENT = "vitalward-1"
 
 _STEPS = 65_534
 
@@ -57,12 +61,7 @@ class _Channel:
 
     def scale(self) -> tuple[str, str, int]:
         """The least and most value as the header spells them, and the steps between them."""
-        levels, few = np.empty(0), True
-        for first in range(0, self.spool.count, BLOCK_SAMPLES):
-            values = self.spool.read(first, min(first + BLOCK_SAMPLES, self.spool.count))
-            levels = np.union1d(levels, values[np.isfinite(values)])
-            if len(levels) > _STEPS + 1:
-                levels, few = levels[[0, -1]], False
+        levels, few = self.spool.levels(_STEPS + 1)
         least, most = levels[[0, -1]].tolist() if len(levels) else (0.0, 0.0)
         if float(_number(least)) == float(_number(most)):
             return _number(least), _number(least + max(abs(least), 1)), _STEPS

@@ -97,12 +97,15 @@ class Recording:
             to_ns = min(from_ns + span_ns, FOREVER)
             yield [frame for name in self.signals for frame in self._cut(name, from_ns, to_ns)]
 
+    def stretches(self, signal: str) -> Iterator[Frame]:
+        """One whole signal, as a frame for each stretch that has no break in its times."""
+        if signal not in self.signals:
+            raise InputError(f"{self.patient} has no {signal}: it has {', '.join(self.signals)}")
+        return self._cut(signal, self.start_ns, self.end_ns)
+
     def samples(self, signal: str) -> Samples:
         """One whole signal in memory, as `times_ns` and `values`. NaN is a missing sample."""
-        if signal not in self.signals:
-            raise InputError(f"the recording has no {signal}: it has {', '.join(self.signals)}")
-        frames = self._cut(signal, self.start_ns, self.end_ns)
-        return joined([Samples(frame.times_ns, frame.values) for frame in frames])
+        return joined([Samples(frame.times_ns, frame.values) for frame in self.stretches(signal)])
 
     def _merge(self, name: str, files: Sequence[Contents]) -> None:
         signal = self._catalogue[name]

@@ -1,7 +1,9 @@
 """Runs: stretches of evenly spaced samples that stay on disk until they are asked for."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -21,6 +23,9 @@ BLOCK_SAMPLES = 2**19
 
 # At 250 Hz this is 20 ms, a fifth of a QRS complex: a bridge cannot hide a beat or invent one.
 MAX_BRIDGED_SAMPLES = 5
+
+# Short recordings stay in memory, so that hundreds of them hold no file descriptors.
+_IN_MEMORY_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +79,45 @@ def from_blocks(decode: Decode, channel: int, size: int) -> Read:
         )
 
     return read
+
+
+class Spool:
+    """Samples in a temporary file, so that a long table costs no more memory than a short one.
+
+    The file has no name and is its owner's alone. It goes when the spool does.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def append(self, values: Values) -> None:
+        self._file.seek(8 * self.count)
+        self._file.write(values.tobytes())
+        self.count += len(values)
+
+    def read(self, first: int, stop: int) -> Values:
+        values = np.empty(stop - first)
+        self._file.seek(8 * first)
+        self._file.readinto(values.data)
+        return values
+
+    def read_reversed(self, first: int, stop: int) -> Values:
+        return self.read(self.count - stop, self.count - first)[::-1].copy()
+
+    def blocks(self) -> Iterator[Values]:
+        for first in range(0, self.count, BLOCK_SAMPLES):
+            yield self.read(first, min(first + BLOCK_SAMPLES, self.count))
+
+    def levels(self, most: int) -> tuple[Values, bool]:
+        """The distinct values in order, and True; or, of over `most`, a few with the extremes."""
+        levels, is_all = np.empty(0), True
+        for values in self.blocks():
+            levels = np.union1d(levels, values[np.isfinite(values)])
+            if len(levels) > most:
+                levels, is_all = levels[[0, -1]], False
+        return levels, is_all
 
 
 def without_overlaps(runs: Iterable[Run]) -> tuple[list[Run], int]:

@@ -21,16 +21,25 @@ _OPTIONAL_COLUMNS = {"long_acting": "long_acting_u", "glucose_reference": "gluco
 _WORDS = {BELOW_RANGE: "Low", ABOVE_RANGE: "High"}
 
 
-def write_csv(frames: Iterable[Frame], file: TextIO, catalogue: Catalogue = BUILT_IN) -> None:
+def write_csv(
+    frames: Iterable[Frame],
+    file: TextIO,
+    catalogue: Catalogue = BUILT_IN,
+    *,
+    with_codec: bool = False,
+) -> None:
     """Write one signal's frames, in time order, as `time,value,signal,unit,rate_hz`.
 
     A missing value is empty, and so is the rate of readings. Memory holds one frame at a time.
+    `with_codec` adds `reconstructed`: the lossy codec, or nothing where the samples are exact.
     """
-    file.write("time,value,signal,unit,rate_hz\n")
+    file.write(f"time,value,signal,unit,rate_hz{',reconstructed' * with_codec}\n")
     for frame in frames:
         is_waveform = isinstance(frame, Waveform)
         rate = repr(float(frame.rate_hz)) if isinstance(frame, Waveform) else ""
-        tail = f"{_text(frame.signal)},{_text(catalogue[frame.signal].unit)},{rate}"
+        tail = f"{csv_cell(frame.signal)},{csv_cell(catalogue[frame.signal].unit)},{rate}"
+        if with_codec:
+            tail += f",{frame.codec if isinstance(frame, Waveform) else ''}"
         times = _times(frame.times_ns, 1_000 if is_waveform else SECOND)
         rows = zip(times, value_texts(frame.values), strict=True)
         file.write("".join([f"{time},{value},{tail}\n" for time, value in rows]))
@@ -65,7 +74,7 @@ def _times(times_ns: Times, coarsest_ns: int) -> list[str]:
     return texts
 
 
-def _text(text: str) -> str:
+def csv_cell(text: str) -> str:
     """A cell that a spreadsheet shows and does not run."""
     text = f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
     return '"' + text.replace('"', '""') + '"' if set(text) & set('",\r\n') else text

@@ -1,6 +1,9 @@
 """WFDB records, single or multi-segment, decoded by the wfdb library a block at a time."""
 
+import atexit
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -13,6 +16,7 @@ import wfdb
 from vitalward.errors import InputError
 from vitalward.signals.recordings.channels import add_channels, note_unused, start_time_ns
 from vitalward.signals.recordings.labels import Label, channel_label, choose
+from vitalward.signals.recordings.names import in_any_case
 from vitalward.signals.recordings.options import ReadOptions, check_rate
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Values, from_blocks
@@ -31,7 +35,7 @@ def _refusing(cause: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
+        raise InputError(f"{Path(str(error.filename)).name}: {error.strerror}") from None
     except Exception:
         raise InputError(f"{cause}: copy the record again") from None
 
@@ -39,6 +43,7 @@ def _refusing(cause: str) -> Iterator[None]:
 def read_wfdb(path: Path, options: ReadOptions) -> Contents:
     contents = Contents("WFDB")
     with _refusing("it is not a valid WFDB header"):
+        path = _as_the_library_spells(path)
         header = wfdb.read_header(path)
         frames = header.n_frames or _expanded(path, [0], 0, None).n_frames
         signals, spans = _layout(path, header, frames)
@@ -69,6 +74,36 @@ def read_wfdb(path: Path, options: ReadOptions) -> Contents:
         ]
     add_channels(contents, labels, chosen, runs, options)
     return contents
+
+
+def parts_of(header: Path) -> set[Path]:
+    """The files of a record's samples and segments, or none if its header cannot be read."""
+    with suppress(Exception):
+        names = _part_names(_as_the_library_spells(header))
+        return {in_any_case(header.with_name(name)) for name in names} - {header}
+    return set()
+
+
+def _part_names(path: Path) -> set[str]:
+    header = wfdb.read_header(path)
+    if isinstance(header, wfdb.SingleSegmentHeader):
+        return {signal.file_name for signal in header.signals}
+    return {f"{part.name}.hea" for part in header.segments}
+
+
+def _as_the_library_spells(path: Path) -> Path:
+    """The library opens only `.hea` and the names as a header has them, so capitals get links."""
+    if path.suffix == ".hea":
+        return path
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    names = [f"{path.stem}.hea"]
+    for name in names:
+        if (real := in_any_case(path.with_name(name))).exists():
+            (folder / name).symlink_to(real.resolve())
+            if name.endswith(".hea"):
+                names += sorted(_part_names(folder / name).difference(names))
+    return folder / names[0]
 
 
 def _scaled(run: Run, factor: float) -> Run:

@@ -1,7 +1,7 @@
 """Writing one waveform as a WFDB record. The wfdb library needs a record in memory."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,9 +10,8 @@ import numpy as np
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.frames import Waveform
-from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Values
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Spool
 from vitalward.signals.recordings.scales import LARGEST_16, LARGEST_32, Scale, find_scale
-from vitalward.signals.recordings.spool import Spool
 from vitalward.signals.times import SECOND
 
 # WFDB has no gaps, only missing samples. This many are a day at 1,000 Hz, and 170 MB.
@@ -27,7 +26,7 @@ def write_wfdb(frames: Iterable[Waveform], header: Path) -> None:
     """
     if not re.fullmatch(r"[\w-]+", header.stem, re.ASCII):
         raise InputError(f"{header}: name a WFDB record with letters, digits, _ and - only")
-    spool, levels, first, filled, few = Spool(), np.zeros(1), None, 0, True
+    spool, first, filled = Spool(), None, 0
     for frame in frames:
         first = first or frame
         if frame.rate_hz != first.rate_hz:
@@ -39,19 +38,18 @@ def write_wfdb(frames: Iterable[Waveform], header: Path) -> None:
             raise InputError(f"{frame.signal} has gaps too long for WFDB: write EDF or CSV")
         for done in range(0, gap, BLOCK_SAMPLES):
             spool.append(np.full(min(BLOCK_SAMPLES, gap - done), np.nan))
-        spool.append(values := frame.values)
-        levels = np.union1d(levels, values[np.isfinite(values)])
-        if len(levels) > _MOST_LEVELS:
-            levels, few = levels[[0, -1]], False
+        spool.append(frame.values)
     if first is None:
         raise InputError(f"{header}: there are no samples to write")
 
+    levels, few = spool.levels(_MOST_LEVELS)
+    levels = np.union1d(levels, [0])
     peak = max(float(np.abs(levels).max()), 1e-9)
     scale = (find_scale(levels) if few else None) or Scale(float(f"{LARGEST_32 / 2 / peak:.1g}"))
     bits = 16 if np.abs(scale.counts(levels)).max() <= LARGEST_16 else 32
     checksum, initial = 0, None
     with header.with_suffix(".dat").open("wb") as file:
-        for block in _blocks(spool):
+        for block in spool.blocks():
             counts = np.where(np.isfinite(block), scale.counts(block), -(2 ** (bits - 1)))
             file.write(counts.astype(f"<i{bits // 8}").tobytes())
             checksum += int(counts.sum())
@@ -65,8 +63,3 @@ def write_wfdb(frames: Iterable[Waveform], header: Path) -> None:
         f"{header.stem}.dat {bits} {gain}({-round(scale.offset)})/{unit} {bits} 0 {initial} "
         f"{(checksum + 2**15) % 2**16 - 2**15} 0 {first.signal}\n"
     )
-
-
-def _blocks(spool: Spool) -> Iterator[Values]:
-    for first in range(0, spool.count, BLOCK_SAMPLES):
-        yield spool.read(first, min(first + BLOCK_SAMPLES, spool.count))

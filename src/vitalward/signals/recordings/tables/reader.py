@@ -1,25 +1,27 @@
 """Reading a table: its plan's columns read into readings and runs."""
 
-import re
-
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from vitalward.errors import InputError
 from vitalward.signals.recordings.channels import add_channels
-from vitalward.signals.recordings.clock import Clock, Stamps
 from vitalward.signals.recordings.labels import named_by_user
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions, check_rate
-from vitalward.signals.recordings.plans import Plan, Source, plan_for
 from vitalward.signals.recordings.readings import Samples, check_glucose_unit, checked, joined
 from vitalward.signals.recordings.recording import Contents
 from vitalward.signals.recordings.runs import Values
-from vitalward.signals.recordings.sampling import Sampler
-from vitalward.signals.recordings.table import Table, distinct, numbers
+from vitalward.signals.recordings.tables.cells import (
+    Mask,
+    beyond_range,
+    commonest,
+    matching,
+    numbers,
+)
+from vitalward.signals.recordings.tables.clock import Clock, Stamps
+from vitalward.signals.recordings.tables.plans import Plan, Source, plan_for
+from vitalward.signals.recordings.tables.sampling import Sampler
+from vitalward.signals.recordings.tables.table import Rows, Table
 from vitalward.signals.recordings.text import Text
-from vitalward.signals.recordings.translations import beyond_range, commonest
 from vitalward.signals.times import DAY, NEVER, SECOND
 from vitalward.signals.units import convert
 
@@ -32,11 +34,6 @@ _LEAST_ECG_RATE_HZ = 20
 def read_table(text: Text, options: ReadOptions) -> Contents:
     table = Table(text, Notes())
     return _Reader(table, plan_for(table, options), options).read()
-
-
-def _matching(column: "pd.Series[str]", pattern: str) -> NDArray[np.bool_]:
-    codes, cells = distinct(column)
-    return np.array([bool(re.fullmatch(pattern, cell)) for cell in cells])[codes]
 
 
 class _Reader:
@@ -57,16 +54,18 @@ class _Reader:
 
     def read(self) -> Contents:
         plan = self.plan
-        if not self.sampled:
-            self.table.text.check_size()
         places = [*plan.time, *(source.place for source in plan.sources)]
         places += [source.when[0] for source in plan.sources if source.when]
         places += [] if plan.rate_place is None else [plan.rate_place]
         places += [] if plan.overflow is None else [plan.overflow]
-        chunk_rows = CHUNK_ROWS if self.sampled else None
-        for chunk in self.table.rows(plan.header, places, chunk_rows, untimed=bool(plan.rate_hz)):
-            if len(chunk):
-                self._add(chunk)
+        if self.sampled:
+            for chunk in self.table.chunks(
+                plan.header, places, CHUNK_ROWS, untimed=bool(plan.rate_hz)
+            ):
+                if len(chunk.lines):
+                    self._add(chunk)
+        else:
+            self._add(self.table.whole(plan.header, places))
         if plan.unused:
             unused = ", ".join(map(repr, plan.unused[:30]))
             self.notes.say(f"columns not read (--column SIGNAL=LABEL reads one): {unused}")
@@ -74,26 +73,26 @@ class _Reader:
         self._finish_waveforms()
         return self.contents
 
-    def _add(self, chunk: pd.DataFrame) -> None:
+    def _add(self, chunk: Rows) -> None:
         if self.plan.overflow is not None:
-            self._check_width(chunk[self.plan.overflow])
+            self._check_width(chunk, self.plan.overflow)
         stamps = self._stamps(chunk)
         timed = stamps.times_ns != NEVER
         columns = {source: self._values(chunk, source, timed) for source in self.plan.sources}
         valued = np.any([~np.isnan(values) for values in columns.values()], axis=0)
         if (untimed := valued & ~timed).sum() > max((valued & timed).sum(), self.rows):
             raise InputError(
-                f"line {chunk.index[untimed][0]}: the time cannot be read: write times like "
+                f"line {chunk.lines[untimed][0]}: the time cannot be read: write times like "
                 "2024-01-31 23:59:00, or name their column with --time-column"
             )
         self.rows += int(timed.sum())
         self._count("rows skipped because the time cannot be read", untimed, chunk)
         if self.plan.verbatim and (when := self.plan.sources[0].when):
-            others = timed & ~_matching(chunk[when[0]], when[1])
+            others = timed & ~matching(chunk.columns[when[0]], when[1])
             self._count("rows skipped because they are another signal's", others, chunk)
             timed &= ~others
         elif not self.sampled:
-            idle = chunk.notna().to_numpy().any(axis=1) & ~valued
+            idle = np.any([cells != "" for cells in chunk.columns.values()], axis=0) & ~valued
             self._count("rows skipped because they hold no reading or dose", idle, chunk)
         for source, parts in self.parts.items():
             kept = timed if self.plan.verbatim else timed & ~np.isnan(columns[source])
@@ -106,33 +105,35 @@ class _Reader:
             times_ns = self.clock.to_utc(own, np.zeros(timed.sum()), "")
             self.sampler.add(times_ns, samples, self._rates_hz(chunk, timed))
 
-    def _check_width(self, overflow: "pd.Series[str]") -> None:
-        if len(lines := overflow.index[np.isfinite(numbers(overflow)[0])]):
+    def _check_width(self, chunk: Rows, overflow: int) -> None:
+        if len(lines := chunk.lines[np.isfinite(numbers(chunk.columns[overflow])[0])]):
             raise InputError(
                 f"line {lines[0]}: it has more numbers than the header has columns: "
                 "write decimals with a point, or separate the columns with semicolons"
             )
 
-    def _count(self, what: str, rows: NDArray[np.bool_], chunk: pd.DataFrame) -> None:
+    def _count(self, what: str, rows: Mask, chunk: Rows) -> None:
         if rows.any():
-            self.notes.count(what, rows.sum(), chunk.index[int(rows.argmax())])
+            self.notes.count(what, rows.sum(), chunk.lines[int(rows.argmax())])
 
-    def _values(self, chunk: pd.DataFrame, source: Source, timed: NDArray[np.bool_]) -> Values:
-        values, unreadable = numbers(chunk[source.place], source.inside)
+    def _values(self, chunk: Rows, source: Source, timed: Mask) -> Values:
+        values, unreadable = numbers(chunk.columns[source.place], source.inside)
         if self.options.catalogue[source.signal].unit != "mg/dL":
             unreadable |= np.isinf(values)
             values[unreadable] = np.nan
         is_foreign = self.plan.translated and source.signal == "glucose"
         if source.when:
-            wanted = _matching(chunk[source.when[0]], source.when[1])
+            wanted = matching(chunk.columns[source.when[0]], source.when[1])
             filled = timed & (unreadable | ~np.isnan(values))
             if is_foreign and not (wanted & filled).any():
-                wanted = commonest(chunk[source.when[0]], filled & ~self._taken(chunk, source))
+                wanted = commonest(
+                    chunk.columns[source.when[0]], filled & ~self._taken(chunk, source)
+                )
             values[~wanted] = np.nan
             unreadable &= wanted
         if is_foreign and unreadable.any():
             mg_dl = convert(values, self.options.units.get("glucose") or source.unit, "mg/dL")
-            limits = beyond_range(chunk[source.place], mg_dl, unreadable)
+            limits = beyond_range(chunk.columns[source.place], mg_dl, unreadable)
             placed = ~np.isnan(limits)
             values[placed], unreadable[placed] = limits[placed], False
             what = 'unknown words read as "Low" or "High", from the readings beside them'
@@ -140,25 +141,25 @@ class _Reader:
         lost = unreadable & timed
         if source.signal == "glucose" and lost.sum() > (timed & ~np.isnan(values)).sum():
             raise InputError(
-                f"line {chunk.index[lost][0]}: most glucose cells are not numbers: write each as a "
+                f"line {chunk.lines[lost][0]}: most glucose cells are not numbers: write each as a "
                 "bare number or, if a spreadsheet made dates of them, use the original export"
             )
         what = f"{source.signal} cells skipped because they are not numbers"
         self._count(what, lost, chunk)
         return values
 
-    def _taken(self, chunk: pd.DataFrame, source: Source) -> NDArray[np.bool_]:
+    def _taken(self, chunk: Rows, source: Source) -> Mask:
         """The rows in which the source's column holds another signal, such as a calibration."""
-        taken = np.zeros(len(chunk), bool)
+        taken = np.zeros(len(chunk.lines), bool)
         for other in self.plan.sources:
             if other.when and other.place == source.place and other != source:
-                taken |= _matching(chunk[other.when[0]], other.when[1])
+                taken |= matching(chunk.columns[other.when[0]], other.when[1])
         return taken
 
-    def _stamps(self, chunk: pd.DataFrame) -> Stamps:
+    def _stamps(self, chunk: Rows) -> Stamps:
         if rate_hz := self.plan.rate_hz:
-            offsets_ns = (self.rows + np.arange(len(chunk))) * (SECOND / check_rate(rate_hz))
-            stamps = Stamps(np.rint(offsets_ns).astype(np.int64), np.zeros(len(chunk), bool))
+            offsets_ns = (self.rows + np.arange(len(chunk.lines))) * (SECOND / check_rate(rate_hz))
+            stamps = Stamps(np.rint(offsets_ns).astype(np.int64), np.zeros(len(chunk.lines), bool))
         else:
             stamps = self._written(chunk)
         known = stamps.times_ns != NEVER
@@ -167,17 +168,19 @@ class _Reader:
         stamps.times_ns[known] += self.shift_ns or 0
         return stamps
 
-    def _written(self, chunk: pd.DataFrame) -> Stamps:
-        first, *second = (chunk[place] for place in self.plan.time)
+    def _written(self, chunk: Rows) -> Stamps:
+        first, *second = (chunk.columns[place] for place in self.plan.time)
         if second:
             # A date from a workbook comes with a midnight of its own.
-            first = first.astype(object).str.removesuffix(" 00:00:00") + " " + second[0]
-        return self.clock.read(first)
+            days = [str(day).removesuffix(" 00:00:00") for day in first]
+            both = zip(days, second[0], strict=True)
+            first = np.array([f"{day} {at}" if day and at else "" for day, at in both], object)
+        return self.clock.read(first, chunk.lines)
 
-    def _shift_ns(self, chunk: pd.DataFrame, first_ns: int) -> int:
+    def _shift_ns(self, chunk: Rows, first_ns: int) -> int:
         """What moves the rows' own times to the start that the file states."""
         if self.plan.start:
-            stamps = self.clock.read(pd.Series([self.plan.start]))
+            stamps = self.clock.read(np.array([self.plan.start], object), chunk.lines[:1])
         elif self.plan.rate_hz and self.plan.time:
             stamps = self._written(chunk)
         else:
@@ -188,15 +191,15 @@ class _Reader:
         start = Stamps(stamps.times_ns[known], stamps.local[known])
         return int(self.clock.to_utc(start, np.zeros(1), "start")[0]) - first_ns
 
-    def _rates_hz(self, chunk: pd.DataFrame, rows: NDArray[np.bool_]) -> Values | None:
+    def _rates_hz(self, chunk: Rows, rows: Mask) -> Values | None:
         if self.plan.rate_hz:
             return np.full(rows.sum(), self.plan.rate_hz)
         if self.plan.rate_place is None:
             return None
-        rates_hz = numbers(chunk[self.plan.rate_place])[0]
+        rates_hz = numbers(chunk.columns[self.plan.rate_place])[0]
         if (wrong := rows & ~(rates_hz > 0)).any():
             raise InputError(
-                f"line {chunk.index[wrong][0]}: the rate is missing: it may be cut short"
+                f"line {chunk.lines[wrong][0]}: the rate is missing: it may be cut short"
             )
         return rates_hz[rows]
 

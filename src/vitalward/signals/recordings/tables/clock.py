@@ -1,12 +1,12 @@
 """A table's times: their many spellings, the order of day and month, and the clock changes."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from vitalward.errors import InputError
@@ -14,18 +14,24 @@ from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.options import ReadOptions
 from vitalward.signals.recordings.readings import YEARS
 from vitalward.signals.recordings.runs import Times, Values
-from vitalward.signals.recordings.table import numbers
+from vitalward.signals.recordings.tables.cells import distinct, numbers
+from vitalward.signals.recordings.tables.table import Cells
 from vitalward.signals.times import DAY, DURATION_UNITS, FOREVER, HOUR, MINUTE, NEVER, SECOND
 
-_TIME_OF_DAY = re.compile(r"(?<!\d)\d\d?:\d\d|(?<= )\d\d?\.\d\d(?=(\.\d\d)?$)")
+_ISO = re.compile(
+    r"(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?", re.ASCII
+)
+_OFFSET = re.compile(r":\d\d[.\d]*[Z+-]")
+_TIME_OF_DAY = re.compile(r"(?<!\d)\d\d?:\d\d|(?<= )\d\d?\.\d\d(?=(\.\d\d)?$)|(?<=\d{8}t)\d{4}")
 _CLOCK = re.compile(
-    r"(\d\d?)[:.]([0-5]\d)(?:[:.]([0-5]\d)(?:[.,:](\d+))?)?\s*(?:([ap])\.? ?m\.?)?\s*"
+    r"(\d\d?)[:.]?([0-5]\d)(?:[:.]?([0-5]\d)(?:[.,:](\d+))?)?\s*(?:([ap])\.? ?m\.?)?\s*"
     r"(z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?"
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
-_EARLIEST, _LATEST = (pd.Timestamp(year, 1, 1, tz="UTC") for year in (YEARS.start, YEARS.stop))
 _SPREADSHEET_EPOCH_DAYS = 25_569
+# Clocks change on a quarter of an hour.
+_QUARTER_NS = 15 * MINUTE
 
 
 class Stamps(NamedTuple):
@@ -48,19 +54,23 @@ class Clock:
         self._latest_ns: dict[str, int] = {}
         self._undated_ns = 0
 
-    def read(self, column: "pd.Series[str]") -> Stamps:
-        if column.dtype.kind in "fiu":
-            return self._from_numbers(np.asarray(column))
-        if np.isfinite(numbers(column.dropna().head(9))[0]).sum() * 2 > min(column.count(), 9):
+    def read(self, column: Cells, lines: NDArray[np.int64]) -> Stamps:
+        if column.dtype != object:
+            return self._from_numbers(column)
+        filled = column != ""
+        if np.isfinite(numbers(column[filled][:9])[0]).sum() * 2 > min(filled.sum(), 9):
             return self._from_numbers(numbers(column)[0])
-        iso = pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce"))
-        known = np.asarray((iso >= _EARLIEST) & (iso < _LATEST))
-        times_ns = np.where(known, iso.where(known).to_numpy("M8[ns]").view(np.int64), NEVER)
-        local = np.ones(len(column), bool)
+        times_ns, local = np.full(len(column), NEVER), np.ones(len(column), bool)
+        iso = np.fromiter(map(_ISO.fullmatch, column), bool, len(column))
+        try:
+            with warnings.catch_warnings(action="ignore"):  # that an offset is applied, not kept
+                times_ns[iso] = column[iso].astype("M8[ns]").view(np.int64)
+        except ValueError:  # a date that does not exist
+            iso[:] = False
         if self._zone:
-            local = ~column.str.contains(r":\d\d[.\d]* ?[Z+-]", na=False).to_numpy(bool)
-        if (others := ~known & column.notna().to_numpy()).any():
-            times_ns[others], local[others] = self._spelled(column[others])
+            local[iso] = ~np.fromiter(map(_OFFSET.search, column[iso]), bool)
+        if (others := filled & ~iso).any():
+            times_ns[others], local[others] = self._spelled(column[others], lines[others])
         return Stamps(times_ns, local)
 
     def to_utc(self, stamps: Stamps, values: Values, signal: str) -> Times:
@@ -72,17 +82,12 @@ class Clock:
             self._notes.count("times that the clock goes back (--timezone mends it)", back.sum())
         if not self._zone or not len(values):
             return stamps.times_ns
-        index = pd.DatetimeIndex(written_ns.view("M8[ns]"))
+        quarters, which = np.unique(written_ns // _QUARTER_NS, return_inverse=True)
+        moments = (quarters * _QUARTER_NS).view("M8[ns]").astype("M8[s]").tolist()
+        both = [[self._zone.utcoffset(m.replace(fold=fold)) for m in moments] for fold in (0, 1)]
+        before_ns, after_ns = np.array(both, "m8[ns]").view(np.int64)[:, which] * local
         # A time in the hour that spring leaves out comes from a clock that has not changed yet.
-        both = [
-            index.tz_localize(self._zone, np.full(len(index), is_summer), pd.Timedelta(HOUR))
-            .to_numpy("M8[ns]")
-            .view(np.int64)
-            for is_summer in (True, False)
-        ]
-        early_ns, late_ns = (
-            np.where(local, f(*both), written_ns) for f in (np.minimum, np.maximum)
-        )
+        early_ns, late_ns = written_ns - before_ns, written_ns - np.minimum(before_ns, after_ns)
         edges = np.flatnonzero(np.diff(early_ns != late_ns, prepend=False, append=False))
         for first, stop in edges.reshape(-1, 2).tolist():
             second = np.r_[False, np.cumsum(np.diff(written_ns[first:stop]) < 0) > 0]
@@ -123,15 +128,11 @@ class Clock:
             return "spreadsheet"
         raise InputError("its times are bare numbers: add their unit, as in --unit time=min")
 
-    def _spelled(self, column: "pd.Series[str]") -> Stamps:
-        texts = [str(text).strip(" \t\xa0'[]").casefold() for text in column.tolist()]
+    def _spelled(self, column: Cells, lines: NDArray[np.int64]) -> Stamps:
+        texts = [text.strip(" \t\xa0'[]").casefold() for text in column]
         cuts = [m.start() if (m := _TIME_OF_DAY.search(text)) else len(text) for text in texts]
-        halves = zip(
-            *((text[:i], text[i:]) for text, i in zip(texts, cuts, strict=True)), strict=True
-        )
-        (day_codes, days), (clock_codes, clocks) = (
-            pd.factorize(np.array(h, object)) for h in halves
-        )
+        day_codes, days = distinct([text[:i] for text, i in zip(texts, cuts, strict=True)])
+        clock_codes, clocks = distinct([text[i:] for text, i in zip(texts, cuts, strict=True)])
         clock_ns, local = np.array([_time_of_day(clock) for clock in clocks]).T[:, clock_codes]
         if not any(days):
             # Without dates, a step back of over half a day is midnight.
@@ -149,15 +150,15 @@ class Clock:
         if (choices[True] == choices[False]).all():
             return Stamps(choices[True], local.astype(bool))
         if self._day_first is None:
-            self._day_first = self._settle(choices, days.tolist(), column.index)
+            self._day_first = self._settle(choices, days, lines)
         lost = (choices[self._day_first] == NEVER) & (choices[not self._day_first] != NEVER)
         if lost.any():
             other = "--month-first" if self._day_first else "--day-first"
-            raise InputError(f"line {column.index[lost][0]}: the date needs {other}")
+            raise InputError(f"line {lines[lost][0]}: the date needs {other}")
         return Stamps(choices[self._day_first], local.astype(bool))
 
     def _settle(
-        self, choices: dict[bool, Times], days: Sequence[str], lines: "pd.Index[int]"
+        self, choices: dict[bool, Times], days: Sequence[str], lines: NDArray[np.int64]
     ) -> bool:
         """Whether the day comes first, where the two orders give different times."""
         needs = {

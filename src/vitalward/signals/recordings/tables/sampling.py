@@ -11,11 +11,11 @@ from vitalward.signals.recordings.options import check_rate
 from vitalward.signals.recordings.runs import (
     MAX_BRIDGED_SAMPLES,
     Run,
+    Spool,
     Times,
     Values,
     without_overlaps,
 )
-from vitalward.signals.recordings.spool import Spool
 from vitalward.signals.times import SECOND
 
 # One a second for ten days. More means that the times are not a waveform's.

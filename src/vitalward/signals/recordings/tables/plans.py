@@ -16,9 +16,9 @@ from vitalward.signals.recordings.labels import (
     named_by_user,
     plain,
 )
-from vitalward.signals.recordings.layouts import LAYOUTS, Layout
 from vitalward.signals.recordings.options import ReadOptions, listed
-from vitalward.signals.recordings.table import DELIMITERS, Header, Table
+from vitalward.signals.recordings.tables.layouts import LAYOUTS, Layout
+from vitalward.signals.recordings.tables.table import DELIMITERS, Header, Table
 
 _TIME = re.compile(r"(event ?|elapsed |local |utc |sample )?(date ?)?(time ?(stamp)?)( utc)?|date")
 _TIME_WORDS = re.compile(r"time|date|\bts\b|\bt\b|zeit|datum|fecha|hora|heure|tijd")
