@@ -185,7 +185,13 @@ class YamlFile(Generic[Value]):
             if model is bool:
                 text = yaml.SafeLoader.bool_values.get(text.lower(), text)
             try:
-                return Path(text) if model is Path else msgspec.convert(text, model, strict=False)
+                if model is not Path:
+                    return msgspec.convert(text, model, strict=False)
+                if "\0" not in text:
+                    return Path(text).expanduser()
+                mend = "write it in single quotes or none, where \\ is not an escape"
+            except RuntimeError:
+                mend = "no account has that name, so write the whole path"
             except msgspec.ValidationError as error:
                 mend = f"write {_SCALARS[model]}" if model in _SCALARS else str(error)
                 if get_origin(model) is Literal:

@@ -112,7 +112,8 @@ class Automaton:
             raise fault(pattern.token, f"an open range of {pace} would take unbounded work; {mend}")
         if pattern.op == "exp" and low <= 0 <= high:
             raise fault(pattern.token, "a rate of 0 is no exponential; keep to one side of it")
-        if pattern.op == "sin" and not 0 < low <= high < (nyquist_hz := 0.5 / self._step_s):
+        nyquist_hz = 0.5 / self._step_s
+        if pattern.op == "sin" and not 0 < low <= high < nyquist_hz:
             problem = f"a frequency must be over 0 and under {nyquist_hz:g} Hz"
             raise fault(pattern.token, f"{problem}; change it, or shorten `every`")
         if state.fewest > state.most:
