@@ -5,6 +5,8 @@ import pytest
 from tests.fuzz.targets import TARGETS
 from vitalward import read_recording
 from vitalward.errors import InputError
+from vitalward.signals.recordings.nightscout import nightscout_readings
+from vitalward.signals.recordings.notes import Notes
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -12,7 +14,7 @@ def test_a_damaged_input_is_taken_or_refused_and_nothing_else(name):
     run, seeds = TARGETS[name]
     rng = random.Random(name)
     for seed in seeds():
-        run(seed)
+        assert run(seed), "a seed that is refused leads the fuzzer nowhere"
         for _ in range(8):
             at = rng.randrange(len(seed))
             run(seed[:at] + rng.randbytes(rng.randrange(3)) + seed[at + rng.randrange(3) :])
@@ -23,3 +25,19 @@ def test_an_edf_whose_records_last_no_time_is_refused(tmp_path):
     (path := tmp_path / "still.edf").write_bytes(edf[:244] + b"0       " + edf[252:])
     with pytest.raises(InputError, match="valid EDF"):
         read_recording(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("shape", b"sin(frequency in [0, 0.2])"),
+        ("settings", b"data_dir: ~no-such-account/data"),
+        ("settings", rb'rules: ["a\0"]'),
+    ],
+)
+def test_what_once_raised_another_error_is_refused(name, data):
+    assert not TARGETS[name].run(data)
+
+
+def test_an_upload_dated_past_int64_nanoseconds_gives_no_reading():
+    assert nightscout_readings([{"date": 17104035000, "sgv": 45}], "p", Notes()) == []
