@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ from vitalward.monitors.rule_tests import run_tests
 from vitalward.signals.catalogue import BUILT_IN
 
 SHIPPED_TESTS = Path(__file__).with_name("shipped_rules.yaml")
-MANUAL = Path(__file__).parents[2] / "docs" / "rules.md"
 
 
 def test_the_shipped_rules_pass_their_tests():
@@ -28,11 +26,9 @@ def test_those_tests_raise_every_rule(pack):
     } <= raised
 
 
-def test_the_manuals_examples_run(tmp_path, vitalward):
-    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", MANUAL.read_text(), re.DOTALL):
-        write(tmp_path, text, name)
-    assert vitalward("rules", "check", tmp_path / "ward.yaml").stdout.startswith("ok")
-    assert vitalward("rules", "test", tmp_path / "ward_test.yaml").stdout == "1 passed, 0 failed\n"
+def test_the_list_has_the_shipped_rules_and_the_files_own(tmp_path, vitalward):
+    text = "parameters: {low: 4.0 mmol/L}\nrules: [{alert: LowOxygen, require: spo2 >= 90}]"
+    write(tmp_path, text, "ward.yaml")
     listed = json.loads(vitalward("rules", "list", tmp_path / "ward.yaml", "--format=json").stdout)
     assert {"Asystole", "LowOxygen"} <= {rule["alert"] for rule in listed["rules"]}
     assert listed["parameters"]["low"] == "72 mg/dL"

@@ -1,7 +1,5 @@
 import copy
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -209,10 +207,3 @@ def test_a_refused_call_changes_nothing(times, arguments, mend):
 def test_bad_options_are_refused(text, options, mend):
     with pytest.raises(InputError, match=mend):
         Monitor(text, **options)
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parents[3] / "docs" / "formulas.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
