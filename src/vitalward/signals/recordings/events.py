@@ -39,7 +39,8 @@ class Events:
         for key in keys:
             value = item.get(key)
             # Smaller numbers are before 1973 in milliseconds, so they must be seconds.
-            if (count := number(value)) is not None and 1e8 < count < 4e12:
+            count = number(value) or 0
+            if 1e8 < count < 4e9 or 1e11 < count < 4e12:
                 return round(count * (1 if count > 1e11 else 1_000)) * MILLISECOND
             if isinstance(value, str):
                 with suppress(ValueError):
