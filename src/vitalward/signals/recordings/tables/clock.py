@@ -62,9 +62,10 @@ class Clock:
             return self._from_numbers(numbers(column)[0])
         times_ns, local = np.full(len(column), NEVER), np.ones(len(column), bool)
         iso = np.fromiter(map(_ISO.fullmatch, column), bool, len(column))
+        texts = [text.removesuffix("Z") for text in column[iso]]  # Z triples numpy's time
         try:
             with warnings.catch_warnings(action="ignore"):  # that an offset is applied, not kept
-                times_ns[iso] = column[iso].astype("M8[ns]").view(np.int64)
+                times_ns[iso] = np.array(texts, "M8[ns]").view(np.int64)
         except ValueError:  # a date that does not exist
             iso[:] = False
         if self._zone:
