@@ -24,11 +24,11 @@ STEPS = 3000
 # How often each of a person's `variations` is drawn.
 VARIATION_SHARES = (0.8, 0.1, 0.1)
 LEAST_EXAMPLES = 500
-# The share of training days on which each sign of a shift passes its limit. The sum is 2.5%,
+# The share of training days on which each sign of a shift passes its limit. The sum is 2%,
 # which leaves room under 5% for people that the training never saw.
-SHIFTED_DAYS = (0.005, 0.01, 0.005, 0.005)
+SHIFTED_DAYS = (0.005, 0.0075, 0.005, 0.0025)
 # A few quiet days must not set a limit that any other day would pass.
-LEAST_SHIFT_LIMITS = (0.3, 0.5, 0.5, 2.0)
+LEAST_SHIFT_LIMITS = (0.3, 0.4, 0.5, 2.0)
 _NO_LIMIT = 1e4
 
 

@@ -47,10 +47,9 @@ KEPT = 96
 SLOW_MIN = 7.5
 # Beyond this, a faster sensor changes nothing that the network could have learned.
 FASTEST_MIN = 3.0
-# A sensor's noise is the sixth difference of its readings, in which the body's own changes all but
-# vanish. It needs the sensor's own spacing: a line drawn between two readings has no noise.
-NOISE_WEIGHTS = np.array([1, -6, 15, -20, 15, -6, 1])
-FAST_LAGS_MIN, SLOW_LAGS_MIN = np.outer([5, 15], np.arange(len(NOISE_WEIGHTS)))
+# A sensor's noise is a difference of its readings in which the body's own changes all but vanish:
+# the third at five minutes, and the sixth at fifteen. A line drawn between readings has no noise.
+FAST_NOISE_LAGS_MIN, SLOW_NOISE_LAGS_MIN = 5 * np.arange(4), 15 * np.arange(7)
 
 # How long each running mean remembers, in minutes.
 NOW_MIN, TODAY_MIN, LEVEL_MIN, USUAL_MIN = 40.0, 360.0, 600.0, 7 * 1440.0
@@ -161,10 +160,13 @@ def _take(row: Any, time_ns: int, value: float, window: Any) -> float:
     if value == math.inf:
         value = max(GLUCOSE_ABOVE_RANGE_MG_DL, row.last)
     value = min(max(value, LOWEST_MG_DL), HIGHEST_MG_DL)
-    minutes, noise = (time_ns - row.last_ns) / MINUTE, 0.0
-    _look_back(row, time_ns, value, SLOW_LAGS_MIN if minutes > SLOW_MIN else FAST_LAGS_MIN, window)
-    for k in range(len(NOISE_WEIGHTS)):
-        noise += NOISE_WEIGHTS[k] * window.glucose[k]
+    minutes = (time_ns - row.last_ns) / MINUTE
+    lags_min = SLOW_NOISE_LAGS_MIN if minutes > SLOW_MIN else FAST_NOISE_LAGS_MIN
+    _look_back(row, time_ns, value, lags_min, window)
+    for left in range(len(lags_min) - 1, 0, -1):
+        for k in range(left):
+            window.glucose[k] -= window.glucose[k + 1]
+    noise: float = abs(window.glucose[0])
     _look_back(row, time_ns, value, LAGS_MIN, window)
     if row.count == 0 or time_ns - row.last_ns > GLUCOSE_HOLD_NS:
         row.began_ns, row.had_gap = time_ns, row.count > 0
@@ -184,7 +186,7 @@ def _take(row: Any, time_ns: int, value: float, window: Any) -> float:
         row.times_ns[row.count % KEPT], row.values[row.count % KEPT] = time_ns, value
         row.count += 1
     row.last_ns, row.last = time_ns, value
-    return abs(noise)
+    return noise
 
 
 @kernel
