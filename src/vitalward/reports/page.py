@@ -35,21 +35,25 @@ def page(title: str, module: str, embedded: Iterable[str]) -> str:
     )
     blocks = "".join(f'<script type="application/gzip">{block}</script>\n' for block in embedded)
     body = f"<noscript>This page needs JavaScript to draw its charts.</noscript>\n{blocks}"
-    return _document(title, body, "", f"script-src data: {_hash(import_map)}; ", scripts)
+    return document(
+        title, body, _shared_style(), f"script-src data: {_hash(import_map)}; ", scripts
+    )
 
 
 def static_page(title: str, body: str, more_style: str) -> str:
     """A page in the same styles that runs no script. `body` is markup, with its text escaped."""
-    return _document(title, body, more_style)
+    return document(title, body, _shared_style() + more_style)
 
 
-def _document(title: str, body: str, more_style: str, allowed: str = "", scripts: str = "") -> str:
-    style = "".join((SHARED / name).read_text("utf-8") for name in _STYLES) + more_style
-    policy = f"default-src 'none'; {allowed}style-src {_hash(style)}"
+def content_policy(style: str, allowed: str = "") -> str:
+    return f"default-src 'none'; {allowed}style-src {_hash(style)}"
+
+
+def document(title: str, body: str, style: str, allowed: str = "", scripts: str = "") -> str:
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta http-equiv="Content-Security-Policy" content="{content_policy(style, allowed)}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{html.escape(title)}</title>
 <style>{style}</style>
@@ -57,6 +61,10 @@ def _document(title: str, body: str, more_style: str, allowed: str = "", scripts
 {body}</body>
 </html>
 """
+
+
+def _shared_style() -> str:
+    return "".join((SHARED / name).read_text("utf-8") for name in _STYLES)
 
 
 def _module_urls(entry: str) -> dict[str, str]:

@@ -3,8 +3,6 @@
 Every cell is escaped unless it is `_Markup`, which only this module makes.
 """
 
-import base64
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -23,13 +21,13 @@ from vitalward.reports.glucose_metrics import (
     Trace,
 )
 from vitalward.reports.heart_metrics import PAUSE_S
+from vitalward.reports.page import content_policy, document
 from vitalward.reports.report import Report
 from vitalward.signals.times import MINUTE, SECOND, format_duration, parse_time
 
 _STYLE = Path(__file__).with_name("report.css").read_text("utf-8")
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 # A server that sends a policy of its own with the page must send this one.
-CONTENT_SECURITY_POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'"
+CONTENT_SECURITY_POLICY = content_policy(_STYLE)
 
 _ALERTS_LISTED = 12
 _SIGNALS = {"glucose": "Glucose", "ecg": "ECG", "ecg_2": "ECG, second lead", "ppg": "Pulse"}
@@ -42,17 +40,7 @@ class _Markup(str):
 def report_page(reports: Sequence[Report]) -> str:
     """Each patient starts on a new sheet."""
     title = f"Report for {reports[0].patient}" if len(reports) == 1 else "Reports"
-    return f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{CONTENT_SECURITY_POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(title)}</title>
-<style>{_STYLE}</style>
-<body>
-{"".join(map(_article, reports))}</body>
-</html>
-"""
+    return document(title, "".join(map(_article, reports)), _STYLE)
 
 
 def _article(report: Report) -> str:

@@ -88,7 +88,8 @@ class Clock:
         both = [[self._zone.utcoffset(m.replace(fold=fold)) for m in moments] for fold in (0, 1)]
         before_ns, after_ns = np.array(both, "m8[ns]").view(np.int64)[:, which] * local
         # A time in the hour that spring leaves out comes from a clock that has not changed yet.
-        early_ns, late_ns = written_ns - before_ns, written_ns - np.minimum(before_ns, after_ns)
+        early_ns: Times = written_ns - before_ns
+        late_ns = written_ns - np.minimum(before_ns, after_ns)
         edges = np.flatnonzero(np.diff(early_ns != late_ns, prepend=False, append=False))
         for first, stop in edges.reshape(-1, 2).tolist():
             second = np.r_[False, np.cumsum(np.diff(written_ns[first:stop]) < 0) > 0]
