@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from tests.compression.hearts import ecg
 from tests.models.waves import beat_times, draw
 from tests.monitors.shapes.test_beats import LEFT_BLOCK
-from vitalward import read_recording
+from vitalward import detect_beats, read_recording
 from vitalward.compression import Encoder, files
-from vitalward.compression.alarms import Follower
 from vitalward.compression.codecs import LAYERED, SENSING
 from vitalward.compression.energy import in_seconds, loopback
 from vitalward.compression.files import Summary, compress_file, decompress_file
+from vitalward.compression.following import Follower
 from vitalward.monitors.rule_files import load_rules
 from vitalward.pipeline.pipeline import Pipeline
 from vitalward.pipeline.replay import Replay, replay
@@ -24,8 +24,8 @@ LOSSY = (*LAYERED, *SENSING)
 POLICY = Policy(load_rules())
 
 
-def alerts(frames):
-    found = replay(POLICY, "p", [[replace(f, patient="p")] for f in frames]).findings.alerts
+def alerts(frames, policy=POLICY):
+    found = replay(policy, "p", [[replace(f, patient="p")] for f in frames]).findings.alerts
     return sorted((a.rule, a.raised_ns / SECOND) for a in found if a.kind == "physiological")
 
 
@@ -61,6 +61,19 @@ def test_a_file_keeps_alerts_that_only_just_reach_their_limits(data, name, codec
     values = read_recording(data / f"mitdb/{name}.hea", channels={"ecg": "1"}).samples("ecg").values
     original = [Waveform("p", "ecg", 0, 360.0, values)]
     assert_same(alerts(through_file(original, codec)), alerts(original))
+
+
+def test_a_file_keeps_a_pause_that_only_a_patients_own_limit_would_catch(data, tmp_path):
+    """The detector's threshold, set by earlier lossy samples, let a wave split this pause."""
+    (tmp_path / "own.yaml").write_text("version: 1\nparameters: {asystole: 3 s}\n")
+    policy = Policy(load_rules([tmp_path / "own.yaml"]))
+    values = read_recording(data / "mitdb/207.hea", channels={"ecg": "1"}).samples("ecg").values
+    original = [Waveform("p", "ecg", 0, 360.0, values)]
+    wanted, found = (
+        [alert for alert in alerts(frames, policy) if alert[0] == "Asystole"]
+        for frames in (original, through_file(original, "wavelet"))
+    )
+    assert_same(found, wanted)
 
 
 @pytest.mark.parametrize("codec", LOSSY)
@@ -112,7 +125,17 @@ def test_a_gencs_sensor_does_not_let_the_receiver_draw_other_beats(data):
         sent = loopback(Encoder("gencs", **options), in_seconds(frames))
         return [decoded.waveform for _, decoded in sent if decoded]
 
-    assert alerts(received()) == alerts(frames) != alerts(received(analogue=True))
+    def strays(waves):
+        """The beats found that are not in the original, and the other way round."""
+        real, seen = (
+            detect_beats(np.concatenate([w.values for w in x]), 360) for x in (frames, waves)
+        )
+        same = np.abs(real[:, None] - seen) <= 0.15 * 360
+        return (~same.any(axis=0)).sum() + (~same.any(axis=1)).sum()
+
+    guarded = received()
+    assert alerts(guarded) == alerts(frames)
+    assert strays(guarded) < strays(received(analogue=True)) / 3
 
 
 def test_a_file_holds_exactly_what_gencs_cannot_explain():

@@ -21,7 +21,7 @@ ask for the model again. Check a frame's time, rate and gain as for any other fr
 
 `packets` frames, `entropy` codes, `codecs` chooses among `lossless`, `layered` (wavelet, model and
 gemrem), `cs` and `gencs`, `stream` is the sensor's side, and `files` is the file format.
-`fidelity` guards each beat's shape, and `alarms` the alerts.
+`fidelity` guards each beat's shape, and `alarms` the alerts, by `following` the ECG.
 """
 
 from vitalward.compression.codecs import (

@@ -4,38 +4,19 @@ An episode that only just reaches a limit can be lost to an error that no measur
 notice. So the encoder asks the monitor itself, and sends the samples where it has any doubt.
 """
 
-from functools import cache
-from typing import NamedTuple
-
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from vitalward.compression.spans import Counts, Mask, Values, mask_of
-from vitalward.models.arrhythmia import Arrhythmias
-from vitalward.models.beats import BeatDetector
+from vitalward.compression.following import WIDE, Findings, Follower, Judge, Times, shipped_rules
+from vitalward.compression.spans import Counts, Mask, mask_of
 from vitalward.monitors.alerts import Alert
-from vitalward.monitors.alignment import WAIT_NS
-from vitalward.monitors.rule_files import load_rules
-from vitalward.monitors.shapes import ShapeMatcher
-from vitalward.monitors.sources import RHYTHM_SIGNALS
-from vitalward.monitors.watch import Watch
 from vitalward.signals.batches import Series
-from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.frames import Waveform
-from vitalward.signals.joining import Joiner
-from vitalward.signals.state import Stateful
 from vitalward.signals.times import SECOND
 
-Times = NDArray[np.int64]
-
-# Near an alarm: well inside the shipped limits, which leaves room for a patient's own.
-_FAST_PER_MIN, _SLOW_PER_MIN = 120, 45
-_SLOWISH_PER_MIN, _SLOW_BEAT_S = 55, 1.4  # together
-_PAUSE_S, _RUN_BEATS = 2.0, 3
-_GOOD_QUALITY = 0.8  # in noise, the least change decides what is a beat
 # Wide beats are news unless there were some this long before, as in the rule QrsWidened.
-_WIDE, _WIDE_BEFORE_S = "wide_qrs", (150, 90)
+_WIDE_BEFORE_S = 150, 90
+_STILL_WIDE_S = 30
 _WIDE_BEAT_S = -0.17, 0.21  # what that shape reads around a beat
 _WIDE_REACHES_S = 15, 40, 120  # it judges a running mean of beats
 
@@ -46,89 +27,8 @@ _REACHES_S = (_CAUSE_S, 12, 40, 120, 400, 3_600)
 _MOST_ROUNDS = 40  # after which every sample is restored
 # Two alerts are the same if raised this close together. A low one is judged over minutes.
 _SAME_ALERT_S = {"high": 2, "medium": 2, "low": 60}
-_SAME_RATE_SHARE, _SAME_GAP_S = 0.1, 0.5
-
-_shipped_rules = cache(load_rules)
-
-
-class _Findings(NamedTuple):
-    """What the rules read at each tick, in the order of `RHYTHM_SIGNALS`, and at each beat."""
-
-    times_ns: Times
-    heart_rate: Values
-    beat_gap: Values
-    ecg_quality: Values
-    ventricular_run: Values
-    fibrillation: Values
-    irregularity: Values
-    wide: Series
-    beats_ns: Times
-
-    def near_alarm(self) -> Mask:
-        rate, gap_s = self.heart_rate, self.beat_gap
-        slow = (rate < _SLOW_PER_MIN) | ((rate < _SLOWISH_PER_MIN) & (gap_s > _SLOW_BEAT_S))
-        ventricular = (self.ventricular_run >= _RUN_BEATS) | (self.fibrillation > 0)
-        noisy = (self.ecg_quality < _GOOD_QUALITY) & ~np.isnan(rate)
-        return np.asarray(slow | (rate > _FAST_PER_MIN) | (gap_s > _PAUSE_S) | ventricular | noisy)
-
-    def understated_by(self, seen: "_Findings") -> Mask:
-        """Where `seen` is so much calmer that a patient's own limit might lie between the two."""
-        rate, run = self.heart_rate, self.ventricular_run
-        return np.asarray(
-            ((rate > _FAST_PER_MIN) & (seen.heart_rate < (1 - _SAME_RATE_SHARE) * rate))
-            | ((rate < _SLOW_PER_MIN) & (seen.heart_rate > (1 + _SAME_RATE_SHARE) * rate))
-            | (np.maximum(seen.beat_gap, _PAUSE_S) < self.beat_gap - _SAME_GAP_S)
-            | ((run >= _RUN_BEATS) & (seen.ventricular_run < run))
-            | (seen.fibrillation < self.fibrillation)
-        )
-
-
-class Follower:
-    """One ECG through the monitor's detectors and shipped shapes, as in the pipeline."""
-
-    def __init__(self) -> None:
-        shapes = _shipped_rules().shapes.items()
-        self._matchers = {name: ShapeMatcher(one) for name, one in shapes if one.signal == "ecg"}
-        self._detectors = Joiner(exact=True), BeatDetector(), Arrhythmias()
-        self.stages: list[Stateful] = [*self._detectors, *self._matchers.values()]
-        for stage in self.stages:
-            stage.grow(1)
-
-    def follow(self, frame: Waveform) -> tuple[dict[str, Series], _Findings]:
-        """The signals that rules read of it, by name and as findings."""
-        joiner, detector, arrhythmias = self._detectors
-        segments, _, _ = joiner.join_waveforms(np.zeros(1, np.int64), [frame])
-        rhythm, cells = detector.trace(segments)
-        slots, times_ns, *values = rhythm.ticks
-        values += arrhythmias.update(segments.slots, rhythm, cells)
-        named = zip(RHYTHM_SIGNALS["ecg"], values, strict=True)
-        series = {name: Series(slots, times_ns, own) for name, own in named} | {
-            name: matcher.update(segments, rhythm.beats) for name, matcher in self._matchers.items()
-        }
-        found = _Findings._make([times_ns, *values, series[_WIDE], rhythm.beats.times_ns])
-        return {name: own for name, own in series.items() if len(own.slots)}, found
-
-
-class _Monitor:
-    """One ECG through the detectors and the shipped rules. It can take a frame back."""
-
-    def __init__(self) -> None:
-        self._follower, self._watch = Follower(), Watch(_shipped_rules(), BUILT_IN)
-        self._watch.assign(0, "", {})
-        self.mark()
-
-    def mark(self) -> None:
-        self._marked = [(stage, stage.save(0)) for stage in (*self._follower.stages, self._watch)]
-
-    def judge(self, frame: Waveform) -> tuple[_Findings, list[Alert]]:
-        """The findings and new alerts, if this frame is what follows the mark."""
-        for stage, saved in self._marked:
-            stage.load(0, saved)
-        known = {alert.id for alert in self._watch.open_alerts(0)}
-        series, found = self._follower.follow(frame)
-        alerts = self._watch.update(series, frame.end_ns)
-        alerts += self._watch.update({}, frame.end_ns + WAIT_NS)  # for signals that never come
-        return found, [a for a in alerts if a.kind == "physiological" and a.id not in known]
+_FINDING_REACHES_S = _REACHES_S[:3]  # the detector's thresholds remember no longer
+_SAME_BEAT_NS = 150_000_000
 
 
 def _unmatched(alerts: list[Alert], others: list[Alert]) -> list[Alert]:
@@ -149,7 +49,7 @@ class FileGuard:
     """Compares a file's alerts with the original's. `begin` each of its frames in turn."""
 
     def __init__(self) -> None:
-        self._original, self._decoded = _Monitor(), _Monitor()
+        self._original, self._decoded = Judge(), Judge()
 
     def begin(self, frame: Waveform) -> None:
         """The last samples given to `faults` are taken to be those that were written."""
@@ -170,8 +70,8 @@ class FileGuard:
                 restored |= beats
                 continue
             causes = [self._cause(alert.raised_ns, wrong, _REACHES_S) for alert in differing]
-            calmer_ns = found.times_ns[self._findings.understated_by(found)].tolist()
-            causes += [self._cause(time_ns, wrong, _REACHES_S[:1]) for time_ns in calmer_ns]
+            calmer_ns = found.times_ns[self._findings.exceeds(found)].tolist()
+            causes += [self._cause(time_ns, wrong, _FINDING_REACHES_S) for time_ns in calmer_ns]
             if not any(causes):
                 return restored
             for cause in filter(None, causes):
@@ -182,9 +82,7 @@ class FileGuard:
     def _misjudged_beats(self, differing: list[Alert], seen: Series, wrong: Mask) -> Mask | None:
         """The complexes behind an alert on their width, which cost far less than its minutes."""
         frame, wide, beats_ns = self._frame, self._findings.wide, self._findings.beats_ns
-        raised_ns = [
-            a.raised_ns for a in differing if _WIDE in _shipped_rules().rules[a.rule].shapes
-        ]
+        raised_ns = [a.raised_ns for a in differing if WIDE in shipped_rules().rules[a.rule].shapes]
         if not raised_ns:
             return None
         disputed_ns = np.r_[_disputed_ns(wide, seen), _disputed_ns(seen, wide)]
@@ -211,25 +109,29 @@ class FileGuard:
 
 
 class LiveGuard:
-    """Says which of a stream's packets must be exact: all those near an alarm.
-
-    A packet that has left cannot be mended, so it waits for no disagreement. It counts time in
-    samples, so that a device's unsteady clock cannot blind it.
+    """Says which of a stream's packets must be exact: all those near an alarm, and those in which
+    the receiver would find other beats. It counts time in samples, so that a device's unsteady
+    clock cannot blind it.
     """
 
     def __init__(self, rate_hz: float) -> None:
-        self._follower, self._step_ns = Follower(), SECOND / rate_hz
+        self._original, self._received, self._step_ns = Follower(), Follower(), SECOND / rate_hz
+        self._received.mark()
         self._heard = self._packed = 0
         self._near_ns: Times = np.empty(0, np.int64)
-        self._wide_ns: Times = np.empty(0, np.int64)
+        self._wide_ns = self._beats_ns = self._paired_ns = self._near_ns
+
+    def _follow(self, monitor: Follower, frame: Waveform, first: int) -> Findings:
+        return monitor.follow(replace(frame, start_ns=round(first * self._step_ns)))[1]
 
     def hear(self, frame: Waveform) -> None:
         """Take in samples as they come, which is a little ahead of the packets."""
-        start_ns = round(self._heard * self._step_ns)
-        _, found = self._follower.follow(replace(frame, start_ns=start_ns))
+        found = self._follow(self._original, frame, self._heard)
         self._heard += len(frame.samples)
-        widening_ns = self._widening_ns(found.wide.times_ns[found.wide.values == 1])
-        self._near_ns = np.r_[self._near_ns, found.times_ns[found.near_alarm()], widening_ns]
+        widening_ns = self._widening_ns(found.wide_ns)
+        self._near_ns = np.r_[self._near_ns, found.near_ns, widening_ns]
+        self._beats_ns = np.r_[self._beats_ns, found.beats_ns]
+        self._paired_ns = np.r_[self._paired_ns, found.times_ns[found.paired]][-1:]
 
     def _widening_ns(self, wide_ns: Times) -> Times:
         """Those of these wide beats that are news, so that a lasting block costs no battery."""
@@ -240,9 +142,30 @@ class LiveGuard:
         self._wide_ns = known_ns[firsts[-1] :]
         return np.asarray(wide_ns[firsts == stops])
 
-    def needs_exact(self, count: int) -> bool:
-        """For the next packet, which has this many samples."""
+    def is_near_alarm(self, count: int) -> bool:
+        """Of the next packet, which has this many samples."""
         start_ns, end_ns = self._packed * self._step_ns, (self._packed + count) * self._step_ns
-        self._packed += count
         self._near_ns = self._near_ns[self._near_ns > start_ns - _CAUSE_S * SECOND]
         return bool((self._near_ns < end_ns + _CAUSE_S * SECOND).any())
+
+    def misleads(self, trial: Waveform) -> bool:
+        """Given the next packet as it would be received, and all that was heard after it."""
+        seen = self._follow(self._received, trial, self._packed)
+        start_ns = self._packed * self._step_ns
+        same = np.abs(self._beats_ns[:, None] - seen.beats_ns) <= _SAME_BEAT_NS
+        disputed_ns = np.r_[self._beats_ns[~same.any(axis=1)], seen.beats_ns[~same.any(axis=0)]]
+        was_wide = (self._wide_ns > start_ns - _STILL_WIDE_S * SECOND).any()
+        return bool(
+            (disputed_ns > start_ns).any()
+            or len(seen.near_ns)
+            or (len(seen.wide_ns) and not was_wide)
+            or seen.paired.any() != (self._paired_ns > start_ns).any()
+        )
+
+    def sent(self, received: Waveform) -> None:
+        """Given each packet, as it will be received."""
+        self._follow(self._received, received, self._packed)
+        self._received.mark()
+        self._packed += len(received.samples)
+        since_ns = self._packed * self._step_ns - _CAUSE_S * SECOND
+        self._beats_ns = self._beats_ns[self._beats_ns > since_ns]

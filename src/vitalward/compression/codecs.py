@@ -19,7 +19,7 @@ from vitalward.errors import InputError
 from vitalward.models import beat_model
 from vitalward.models.beats import MIN_RATE_HZ, detect_beats
 from vitalward.signals import wire
-from vitalward.signals.frames import Waveform
+from vitalward.signals.frames import MISSING_SAMPLE, Waveform
 from vitalward.signals.times import SECOND
 
 Codec = Literal["lossless", "wavelet", "model", "gemrem", "cs", "gencs"]
@@ -100,8 +100,20 @@ def learn_model(
 
 
 class Packed(NamedTuple):
+    """`samples` are what the packet decodes to, if the encoder had to work them out."""
+
     packet: bytes
-    step: float = 0.0
+    step: float
+    samples: Counts | None
+    patched: int
+
+    def received(self, model: SharedModel | None) -> Counts:
+        if self.samples is not None:
+            return self.samples
+        back = decode(
+            self.packet, {model.id: model} if model else {}, max_samples=MAX_BLOCK_SAMPLES
+        )
+        return np.asarray(back.waveform.samples, np.int16)
 
 
 def encode(
@@ -133,22 +145,33 @@ def encode(
     if kind not in _NAMING_A_MODEL:
         model = None
 
+    received, patched = None, 0
     if kind == Kind.LOSSLESS:
-        body = pack_samples(samples, frame.rate_hz)
+        body, received = pack_samples(samples, frame.rate_hz), samples
     elif kind in _STATING_ERROR:
         encoder = LayerEncoder(frame, near, model, alarms)
         done = encoder.while_matching() if kind == Kind.GEMREM else encoder.within(prdn, step)
         body, step = packets.varint(math.ceil(10 * done.prdn_percent)) + done.body, done.step
+        received = done.samples
     else:
         if model and kind == Kind.GENCS:
             body = gencs.sense(samples, *beside, model)
         else:
             body = cs.sense(samples, frame.rate_hz)
-        body = (_patches(frame, kind, body, model, alarms) if alarms else NO_PATCHES) + body
+        patches = NO_PATCHES
+        if alarms:
+            # What a receiver could not explain, and what it needs to raise the original's alerts.
+            received, wanted = _recover(kind, body, len(samples), model)
+            alarms.begin(frame)
+            wanted |= alarms.faults(np.where(wanted, samples, received))
+            wanted &= samples != MISSING_SAMPLE
+            received[wanted], patched = samples[wanted], int(wanted.sum())
+            patches = pack_patches(samples, wanted, frame.rate_hz)
+        body = patches + body
     scale = packets.real(frame.rate_hz) + packets.real(frame.gain)
     head = packets.time(int(frame.start_ns)) + packets.varint(len(samples))
     head += model.id.to_bytes(4, "little") if model else scale
-    return Packed(packets.seal(kind, head + body), step)
+    return Packed(packets.seal(kind, head + body), step, received, patched)
 
 
 def _recover(kind: Kind, body: bytes, count: int, model: SharedModel | None) -> tuple[Counts, Mask]:
@@ -156,17 +179,6 @@ def _recover(kind: Kind, body: bytes, count: int, model: SharedModel | None) -> 
     if model and kind == Kind.GENCS:
         return gencs.synthesise(body, count, model)
     return cs.recover(body, count, model), np.zeros(count, np.bool_)
-
-
-def _patches(
-    frame: Waveform, kind: Kind, body: bytes, model: SharedModel | None, alarms: FileGuard
-) -> bytes:
-    """What a receiver could not explain, and what it needs to raise the original's alerts."""
-    samples = np.asarray(frame.samples, np.int16)
-    recovered, unexplained = _recover(kind, body, len(samples), model)
-    alarms.begin(frame)
-    wanted = unexplained | alarms.faults(np.where(unexplained, samples, recovered))
-    return pack_patches(samples, wanted, frame.rate_hz)
 
 
 def decode(

@@ -20,8 +20,10 @@ INSTRUCTIONS: Mapping[str, int] = {
     "cs": 40,
     "gencs": 40,
 }
-GUARD_INSTRUCTIONS = 150  # the beat and arrhythmia detectors
-REDRAWING_INSTRUCTIONS = 1_000  # a guarded `gencs` sensor draws its own packets, to check them
+# The beat and arrhythmia detectors, on the samples and twice on what the receiver will have.
+GUARD_INSTRUCTIONS = 450
+# For that, a guarded sensor recovers its own measurements.
+RECOVERY_INSTRUCTIONS: Mapping[str, int] = {"cs": 5_000, "gencs": 1_000}
 
 
 @dataclass
@@ -116,8 +118,8 @@ def usage_of(encoder: Encoder, frames: Iterable[Waveform]) -> Usage:
         usage.send(packet)
         if decoded:
             frame, codec = decoded.waveform, decoded.codec
-            guarding = GUARD_INSTRUCTIONS * encoder.guards(frame.signal, frame.rate_hz)
-            guarding += REDRAWING_INSTRUCTIONS * bool(guarding and codec == "gencs")
+            guarding = GUARD_INSTRUCTIONS + RECOVERY_INSTRUCTIONS.get(codec, 0)
+            guarding *= encoder.guards(frame.signal, frame.rate_hz)
             share = _sensed_share(codec, frame.rate_hz) if encoder.analogue else 1.0
             usage.convert(frame, INSTRUCTIONS[codec] + guarding, share)
     return usage

@@ -26,7 +26,7 @@ from vitalward.compression.codecs import (
 )
 from vitalward.compression.packets import Kind, PacketRefusal, corrupt
 from vitalward.compression.shared_model import SharedModel, read_model
-from vitalward.compression.spans import Values, stretches
+from vitalward.compression.spans import Counts, Values, stretches
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import PATIENT_ID
 from vitalward.signals.frames import MISSING_SAMPLE, Waveform
@@ -65,10 +65,10 @@ class Summary:
     prdn_percent: float | None = 0.0
     patched_samples: int = 0
 
-    def count(self, decoded: Decoded) -> None:
-        self.signal = decoded.waveform.signal
-        self.samples += len(decoded.waveform.samples)
-        self.patched_samples += decoded.patched
+    def count(self, signal: str, samples: int, patched: int) -> None:
+        self.signal = signal
+        self.samples += samples
+        self.patched_samples += patched
 
 
 def digitise(frames: list[Waveform], *, exact: bool = False) -> tuple[Scale, list[Waveform]]:
@@ -109,28 +109,26 @@ def digitise(frames: list[Waveform], *, exact: bool = False) -> tuple[Scale, lis
 def compress_file(
     frames: Iterable[Waveform], file: BinaryIO, codec: Codec, prdn: float = DEFAULT_PRDN
 ) -> Summary:
-    """Write one signal's frames, in time order. Each section is decoded again, to measure it."""
+    """Write one signal's frames, in time order, and measure what they will decode to."""
     check_settings(codec, prdn)
     summary, chain = Summary(codec=codec, bytes=file.write(MAGIC)), 0
     error = total = squares = known = 0.0
     level, alarms = None, None if codec == "lossless" else FileGuard()
     for section in _sections(frames):
-        written = _pack_section(section, codec, prdn, alarms)
+        written, decoded, patched = _pack_section(section, codec, prdn, alarms)
         for packet in written:
             summary.bytes += file.write(packet)
             chain = zlib.crc32(packet[-4:], chain)
-        for frame, back in zip(section, _unpack(written), strict=True):
-            values, decoded = frame.values, back.waveform.values
-            both = np.isfinite(values) & np.isfinite(decoded)
-            if both.any():
-                level = values[both][0] if level is None else level
-                error += float(((values - decoded)[both] ** 2).sum())
-                centred = values[both] - level
-                total, squares = total + centred.sum(), squares + centred @ centred
-                known += len(centred)
-            summary.count(back)
+        values = np.concatenate([frame.values for frame in section])
+        summary.count(section[0].signal, len(values), patched)
+        if decoded is not None and (both := np.isfinite(values) & np.isfinite(decoded)).any():
+            level = values[both][0] if level is None else level
+            error += float(((values - decoded)[both] ** 2).sum())
+            centred = values[both] - level
+            total, squares = total + centred.sum(), squares + centred @ centred
+            known += len(centred)
     spread = squares - total**2 / known if known else 0.0
-    if spread > 0 and codec != "lossless":
+    if spread > 0:
         summary.prdn_percent = math.ceil(100_000 * math.sqrt(error / spread) - 1e-6) / 1_000
     ending = chain.to_bytes(4, "little") + packets.varint(
         round(1_000 * (summary.prdn_percent or 0))
@@ -147,7 +145,7 @@ def decompress_file(
     if file.read(len(MAGIC)) != MAGIC:
         raise InputError("it was not written by `vitalward compress`")
     for decoded in _unpack(_read_packets(file, summary), classic=classic):
-        summary.count(decoded)
+        summary.count(decoded.waveform.signal, len(decoded.waveform.samples), decoded.patched)
         yield decoded.waveform
 
 
@@ -192,7 +190,8 @@ def _sections(frames: Iterable[Waveform]) -> Iterator[list[Waveform]]:
 
 def _pack_section(
     section: list[Waveform], codec: Codec, prdn: float, alarms: FileGuard | None
-) -> list[bytes]:
+) -> tuple[list[bytes], Values | None, int]:
+    """The packets, the values that they decode to unless exact, and how many are patches."""
     signal, rate_hz = section[0].signal, section[0].rate_hz
     if codec in NEED_A_MODEL and not has_beats(signal, rate_hz):
         raise InputError(
@@ -206,7 +205,7 @@ def _pack_section(
         for run in runs:
             for plane in run.samples.astype(_PLANES[planes]).view("<i2").reshape(-1, planes).T:
                 written.append(encode(replace(run, samples=plane), codec).packet)
-        return written
+        return written, None, 0
 
     # Rounding to 16 bits has spent a little of the error allowed.
     values = np.concatenate([run.values for run in section])
@@ -218,12 +217,15 @@ def _pack_section(
     model, step = learn_section(whole, near, codec, prdn) if near is not None else (None, 0.0)
     written += [model.packet] if model else []
     first, guard = 0, None if near is None else alarms
+    received, patched = [], 0
     for run in runs:
         stop = first + len(run.samples)
         own = None if near is None else near[(near >= first) & (near < stop)] - first
-        written.append(encode(run, codec, prdn, model, near=own, step=step, alarms=guard).packet)
-        first = stop
-    return written
+        packed = encode(run, codec, prdn, model, near=own, step=step, alarms=guard)
+        written.append(packed.packet)
+        received.append(packed.received(model))
+        first, patched = stop, patched + packed.patched
+    return written, _values([np.concatenate(received)], scale), patched
 
 
 def learn_section(
@@ -243,7 +245,7 @@ def learn_section(
     return learn_model(frame, near, codec, prdn, step), step
 
 
-def _unpack(written: Iterable[bytes], *, classic: bool = False) -> Iterator[Decoded]:
+def _unpack(written: Iterable[bytes], *, classic: bool) -> Iterator[Decoded]:
     """The runs of sections, as frames of floats."""
     scale, planes, signal = None, 1, ""
     models: dict[int, SharedModel] = {}
@@ -264,15 +266,16 @@ def _unpack(written: Iterable[bytes], *, classic: bool = False) -> Iterator[Deco
                 decode(packet, models, "", signal, max_samples=SECTION_SAMPLES, classic=classic)
             )
             if len(waiting) == planes:
-                frame = replace(waiting[0].waveform, samples=_joined(waiting, scale), gain=0.0)
+                values = _values([plane.waveform.samples for plane in waiting], scale)
+                frame = replace(waiting[0].waveform, samples=values, gain=0.0)
                 yield waiting[0]._replace(waveform=frame)
                 waiting = []
 
 
-def _joined(planes: list[Decoded], scale: Scale) -> Values:
-    if len({len(plane.waveform.samples) for plane in planes}) > 1:
+def _values(planes: list[Counts | Values], scale: Scale) -> Values:
+    if len(set(map(len, planes))) > 1:
         raise corrupt("the parts of its samples differ in length")
-    parts = np.column_stack([plane.waveform.samples for plane in planes]).astype("<i2")
+    parts = np.column_stack(planes).astype("<i2")
     counts = parts.view(_PLANES[len(planes)])[:, 0]
     if counts.dtype.kind == "f":
         return np.array(counts, np.float64)

@@ -1,7 +1,8 @@
 """`gencs`: sense only the 5 to 12 Hz band, find the beats in it, and draw them from the model.
 
 The receiver then senses its own drawing. Where that does not give the measurements, it marks the
-samples missing instead of drawing them. Where the band is quiet it draws a flat line.
+samples missing instead of drawing them. Elsewhere it adds the little that the beats leave of the
+band, so that the drawing agrees with what was measured. Where the band is quiet that is flat.
 """
 
 from functools import lru_cache
@@ -40,7 +41,7 @@ MEASUREMENTS = 18
 _FILTER_S = 0.3
 _STEP_SHARE = 1 / 16  # of the norm of the usual beat in the band
 
-_CORE_S, _REACH_S, _REFRACTORY_S = 0.12, 0.06, 0.2
+_CORE_S, _T_WAVE_S, _REACH_S, _REFRACTORY_S = 0.12, 0.35, 0.06, 0.2
 # A beat is explained by a template that it is this alike to, at a size within these limits.
 _LEAST_CORRELATION = 0.9
 _SIZES = (0.4, 2.5)
@@ -153,7 +154,7 @@ def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Mas
     unknown &= ~spans.covered(count)
     levels = (measured - band.sense(drawn))[:, 0] / lead
     baseline = np.interp(np.arange(count), (np.arange(len(levels)) - 0.5) * lead, levels)
-    samples = spans.restore(drawn[lead:-tail] + baseline)
+    samples = spans.restore((drawn + rest)[lead:-tail] + baseline)
     samples[unknown] = MISSING_SAMPLE
     return samples, unknown
 
@@ -170,18 +171,26 @@ def _explain(
     half, reach, centre = (round(s * rate_hz) for s in (_CORE_S, _REACH_S, BEFORE_S))
     # A template is known by its strongest part, which in a paced beat is well after its time.
     middles = [half + local_energy(wave, rate_hz)[half : 2 * centre].argmax() for wave in templates]
-    places = np.array(middles)[:, None] + np.arange(-half, half)
-    cores = np.take_along_axis(templates, places, axis=1).astype(np.float32)
-    norms = np.linalg.norm(cores, axis=1) + 1e-6
-    windows = shifted_windows(band, near, half, 2 * half, reach)
-    along = windows @ (cores.T / norms)
-    sizes = along / norms
-    correlations = along / (np.linalg.norm(windows, axis=2, keepdims=True) + 1e-6)
+    padded = np.pad(templates, ((0, 0), (0, centre))).astype(np.float32)
+
+    def compare(length: int) -> tuple[Values, Values]:
+        """By index, shift and template: the size that fits best, and the correlation."""
+        parts = np.array(
+            [wave[m - half :][:length] for wave, m in zip(padded, middles, strict=True)]
+        )
+        norms = np.linalg.norm(parts, axis=1) + 1e-6
+        windows = shifted_windows(band, near, half, length, reach)
+        along = windows @ (parts.T / norms)
+        return along / norms, along / (np.linalg.norm(windows, axis=2, keepdims=True) + 1e-6)
+
+    sizes, correlations = compare(2 * half)
     fits = (correlations >= _LEAST_CORRELATION) & (sizes >= _SIZES[0]) & (sizes <= _SIZES[1])
-    # Of the templates that fit, the one that needs no scaling is the likeliest.
-    scores = np.where(fits, correlations - 0.05 * np.log(sizes.clip(*_SIZES)) ** 2, 0)
+    # Of the templates that fit, the likeliest needs no scaling and has the right T wave. What a
+    # wrong one left of that wave could pass for another beat.
+    correlations += compare(half + round(_T_WAVE_S * rate_hz))[1]
+    scores = np.where(fits, correlations - 0.05 * np.log(sizes.clip(*_SIZES)) ** 2, -np.inf)
     kept = np.flatnonzero(fits.any(axis=(1, 2)))
-    best = scores.reshape(len(near), (2 * reach + 1) * len(cores))[kept].argmax(axis=1)
-    shifts, forms = np.divmod(best, len(cores))
+    best = scores.reshape(len(near), (2 * reach + 1) * len(templates))[kept].argmax(axis=1)
+    shifts, forms = np.divmod(best, len(templates))
     indices = near[kept] + shifts - reach - (np.array(middles)[forms] - centre)
     return indices, forms, sizes[kept, shifts, forms]

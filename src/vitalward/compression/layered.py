@@ -103,6 +103,7 @@ class Encoded:
     """`step` is in counts, and is a good hint for the next packet."""
 
     body: bytes
+    samples: Counts
     prdn_percent: float
     step: float
 
@@ -213,5 +214,6 @@ class LayerEncoder:
             error = np.where(faults, self._values - canvas.values, 0.0)
             canvas.add_layer(transform(error, self._levels))
         canvas.another_layer(0)
-        prdn = prdn_percent(self._samples, canvas.samples)
-        return Encoded(finish(canvas.coder), prdn, canvas.step / FRACTION)
+        samples = canvas.samples
+        prdn = prdn_percent(self._samples, samples)
+        return Encoded(finish(canvas.coder), samples, prdn, canvas.step / FRACTION)

@@ -13,7 +13,6 @@ from vitalward.compression.codecs import (
     SENSING,
     Codec,
     check_settings,
-    decode,
     encode,
     find_beats,
     has_beats,
@@ -37,7 +36,6 @@ OFFER_EVERY_S = 20
 
 _CONTEXT_S = 6  # before a packet, for the beat detector to settle
 _UNDECIDED_S = 0.3  # at the end of what has arrived, where a beat may be half seen
-_SAME_BEAT_S = 0.15
 _JITTER_NS = 1_000_000
 
 
@@ -46,8 +44,9 @@ class Encoder:
 
     Publish all that `feed` and `flush` return, in order. Model offers are among the packets, and
     repeat until `acknowledge` is called. Until then the packets are `wavelet`. While an ECG's
-    rhythm is near an alarm they are `lossless`. An `analogue` sensor takes the measurements of `cs`
-    or `gencs` without ever having the samples, so it cannot tell when that is.
+    rhythm is near an alarm, or the receiver would find other beats in them, they are `lossless`. An
+    `analogue` sensor takes the measurements of `cs` or `gencs` without ever having the samples, so
+    it cannot tell when that is.
     """
 
     def __init__(self, codec: Codec, prdn: float = DEFAULT_PRDN, *, analogue: bool = False) -> None:
@@ -138,18 +137,22 @@ class Encoder:
                 if len(near) > 1 and near[-1] > count - 2 * _UNDECIDED_S * rate_hz:
                     count = min(count, int(boundary(near[-2], near[-1], rate_hz)))
             near = near[(near >= 0) & (near < count)]
-        if self._alarms and self._alarms.needs_exact(count):
+        if self._alarms and self._alarms.is_near_alarm(count):
             codec = "lossless"
 
         start_ns = (waiting.start_ns + 500) // 1_000 * 1_000  # a shorter header
         frame = replace(waiting, start_ns=start_ns, samples=samples[:count])
         beside = self._before, samples[count:]
-        packet, step = encode(
+        packed = encode(
             frame, codec, self.prdn, self.model, near=near, step=self._step, beside=beside
         )
-        if codec == "gencs" and self._alarms and self._is_misdrawn(frame, packet):
-            codec, packet = "lossless", encode(frame, "lossless").packet
-        self._step = step or self._step
+        self._step = packed.step or self._step
+        if self._alarms:
+            received = packed.received(self.model)
+            trial = replace(frame, samples=np.r_[received, samples[count:]])
+            if codec != "lossless" and self._alarms.misleads(trial):
+                codec, packed, received = "lossless", encode(frame, "lossless"), samples[:count]
+            self._alarms.sent(replace(frame, samples=received))
         self._before = np.r_[self._before, samples[:count]][-int(_CONTEXT_S * rate_hz + 1) :]
         self._pending = waiting.cut(count, len(samples)) if count < len(samples) else None
         self._full_rate_s -= count / rate_hz
@@ -159,21 +162,8 @@ class Encoder:
             self._study(frame)
         if self.offered and self._until_offer_s <= 0:
             self._until_offer_s = OFFER_EVERY_S
-            return [packet, self.offered.packet]
-        return [packet]
-
-    def _is_misdrawn(self, frame: Waveform, packet: bytes) -> bool:
-        """Whether the receiver would draw other beats than these, and not know it."""
-        assert self.model
-        drawn = decode(packet, {self.model.id: self.model})
-        real, seen = (
-            find_beats(replace(frame, samples=np.r_[self._before, own.samples]))
-            for own in (frame, drawn.waveform)
-        )
-        assert real is not None and seen is not None
-        same = np.abs(real[:, None] - seen) <= _SAME_BEAT_S * frame.rate_hz
-        missed = real[:0] if drawn.unexplained_ns else real[~same.any(axis=1)]
-        return bool((np.r_[missed, seen[~same.any(axis=0)]] >= len(self._before)).any())
+            return [packed.packet, self.offered.packet]
+        return [packed.packet]
 
     def _study(self, frame: Waveform) -> None:
         self._history.append(np.array(frame.samples, np.int16))
