@@ -16,12 +16,12 @@ from vitalward.settings import Policy
 from vitalward.signals.times import DAY, MINUTE
 from vitalward.simulator.script import PUMP_FAULTS
 
-PACK = ("InsulinTooLittle", "InsulinTooMuch", "InsulinNotStopped")
+PACK = ("InsulinTooLittle", "InsulinTooMuch", "InsulinNotStopped", "InsulinNotWorking")
 GLUCOSE_ALONE = ("GlucoseLow", "GlucoseHighLevel2")
 EARLY = {"insulin_heading_high": 260, "insulin_heading_low": 60}
 # The pack was tuned on seeds below 300.
 HELD_OUT = range(1_000, 1_200)
-UNSEEN = "pump-blocked"
+BLOCKED = "pump-blocked"
 
 
 def policy_of(names, parameters=None):
@@ -31,20 +31,17 @@ def policy_of(names, parameters=None):
 
 
 def first_alerts_ns(runs, names, parameters=None):
-    """For each run, when the first of these alerts was raised in it, or inf."""
-    patients = [run.frames[0].patient for run in runs]
-    raised_ns = defaultdict(list)
-    pipeline = Pipeline(policy_of(names, dict.fromkeys(patients, parameters or {})), "history")
+    """By rule, when its first alert was raised in each run, or inf."""
+    places = {run.frames[0].patient: place for place, run in enumerate(runs)}
+    first_ns = {name: np.full(len(runs), np.inf) for name in names}
+    pipeline = Pipeline(policy_of(names, dict.fromkeys(places, parameters or {})), "history")
     frames = [frame for run in runs for frame in run.frames]
     for alert in pipeline.update(frames, max(run.start_ns for run in runs) + RUN_NS).alerts:
-        raised_ns[alert.patient].append(alert.raised_ns)
+        place = places[alert.patient]
+        if runs[place].start_ns <= alert.raised_ns < first_ns[alert.rule][place]:
+            first_ns[alert.rule][place] = alert.raised_ns
     assert not pipeline.take_failures()
-    return np.array(
-        [
-            min((t for t in raised_ns[patient] if t >= run.start_ns), default=np.inf)
-            for patient, run in zip(patients, runs, strict=True)
-        ]
-    )
+    return first_ns
 
 
 def figures(runs, first_ns, truth=0):
@@ -60,28 +57,34 @@ def figures(runs, first_ns, truth=0):
 
 
 def simulated(seeds):
-    logged = [fault for fault in PUMP_FAULTS if fault != UNSEEN]
+    logged = [fault for fault in PUMP_FAULTS if fault != BLOCKED]
     runs = [run for seed in seeds for run in runs_of(seed, logged, 2)]
-    hazards = sum(run.hazards_ns[0] is not None for run in runs)
-    print(f"{len(runs)} runs of {len(seeds)} people, {hazards} with a hazard")
-    columns = ("found %", "false %", "harmless %", "no fault %", "ahead %")
-    print(f"{'':36}{'F1':>6}" + "".join(f"{name:>12}" for name in columns))
+    runs += [run for seed in seeds for run in runs_of(seed, [BLOCKED], 1) if run.fault]
+    usual, early = first_alerts_ns(runs, PACK + GLUCOSE_ALONE), first_alerts_ns(runs, PACK, EARLY)
     firsts_ns = {
-        "pack": first_alerts_ns(runs, PACK),
-        "pack, early limits": first_alerts_ns(runs, PACK, EARLY),
-        "glucose alerts alone": first_alerts_ns(runs, GLUCOSE_ALONE),
+        name: np.min([by_rule[rule] for rule in rules], axis=0)
+        for name, by_rule, rules in (
+            ("pack", usual, PACK),
+            (f"without {PACK[-1]}", usual, PACK[:-1]),
+            ("pack, early limits", early, PACK),
+            ("glucose alerts alone", usual, GLUCOSE_ALONE),
+        )
     }
-    for truth, by in enumerate(("sensor", "blood")):
-        for name, first_ns in firsts_ns.items():
-            f1, *shares = figures(runs, first_ns, truth)
-            print(f"{name + ', by ' + by:36}{f1:6.3f}" + "".join(f"{s:12.1f}" for s in shares))
-    blocked = [run for seed in seeds[:50] for run in runs_of(seed, [UNSEEN], 1)]
+    columns = ("found %", "false %", "harmless %", "no fault %", "ahead %")
+    for faults, count in (("logged faults", len(runs) - len(seeds)), ("all faults", len(runs))):
+        hazards = sum(run.hazards_ns[0] is not None for run in runs[:count])
+        title = f"{faults}: {count} runs, {hazards} hazards"
+        print(f"{title:40}{'F1':>6}" + "".join(f"{name:>12}" for name in columns))
+        for truth, by in enumerate(("sensor", "blood")):
+            for name, first_ns in firsts_ns.items():
+                f1, *shares = figures(runs[:count], first_ns[:count], truth)
+                print(f"{name + ', by ' + by:40}{f1:6.3f}" + "".join(f"{s:12.1f}" for s in shares))
+    hazards_ns = np.array([run.hazards_ns[0] or np.nan for run in runs])
     for fault in PUMP_FAULTS:
-        among, first_ns = runs, firsts_ns["pack"]
-        if fault == UNSEEN:
-            among, first_ns = blocked, first_alerts_ns(blocked, PACK)
-        found = np.isfinite(first_ns)[[r.fault == fault and bool(r.hazards_ns[0]) for r in among]]
-        print(f"{fault}: {found.sum()} of {len(found)} hazards found")
+        own = np.isfinite(hazards_ns) & [run.fault == fault for run in runs]
+        late_min = (firsts_ns["pack"] - hazards_ns)[own] / MINUTE
+        found = late_min[np.isfinite(late_min)]
+        print(f"{fault}: {len(found)} of {own.sum()} found, {np.median(found):+.0f} min from onset")
 
 
 def real():

@@ -12,7 +12,7 @@ from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator import Event, VirtualPatient
 
 NAMES = ("glucose", "glucose_rate", "net_iob_rate", "net_iob", "insulin_delivery")
-LITTLE, MUCH = "InsulinTooLittle", "InsulinTooMuch"
+LITTLE, MUCH, NOT_WORKING = "InsulinTooLittle", "InsulinTooMuch", "InsulinNotWorking"
 # By the paper's numbers: values of NAMES that break that rule and no other.
 UNSAFE = {
     1: (160, 1, -3, -4, 50),
@@ -56,6 +56,19 @@ def test_an_unsafe_action_alerts_once_glucose_follows_and_within_its_own_limit(p
     assert not raised(pack, action + danger, **{f"iob_limit_{number}": 7 if too_much else -5})
 
 
+def test_a_high_that_nothing_corrects_is_too_little_insulin(pack):
+    danger = [(280, 0, 0, 0, 100)] * 4
+    assert raised(pack, [(200, 0, 0, 0, 100)] * 16 + danger) == [LITTLE]
+    assert not raised(pack, [(200, 0, 0, 5, 100)] * 16 + danger)
+
+
+def test_a_long_high_despite_extra_insulin_points_at_the_line(pack):
+    corrected = [(320, 0, 0, 5, 100)]
+    assert raised(pack, corrected * 19) == [NOT_WORKING]
+    assert not raised(pack, corrected * 17)
+    assert raised(pack, [(320, 0, 0, -4, 0)] * 19) == [LITTLE]
+
+
 def test_a_large_excess_alerts_while_glucose_is_still_in_range(pack):
     assert raised(pack, [(115, -2, 0, 18, 400)]) == [MUCH]
 
@@ -66,7 +79,8 @@ def test_insulin_must_stop_in_a_deep_low(pack, delivery, alerts):
 
 
 @pytest.mark.parametrize(
-    ("fault", "alerts"), [(None, []), ("pump-stop", [LITTLE]), ("pump-flood", [MUCH])]
+    ("fault", "alerts"),
+    [(None, []), ("pump-stop", [LITTLE]), ("pump-flood", [MUCH]), ("pump-blocked", [NOT_WORKING])],
 )
 def test_a_simulated_fault_is_found_in_replay(pack, fault, alerts):
     script = [Event(fault, 9 * HOUR, 8 * HOUR)] if fault else []

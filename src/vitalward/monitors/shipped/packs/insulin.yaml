@@ -1,6 +1,7 @@
 # The twelve unsafe insulin actions of Zhou et al. (DSN 2021), numbered as there, in three alerts.
 # With meals, most such actions do no harm. So one raises its alert only if, while it may still be
-# acting, glucose is past its limit for 15 minutes or is heading well past it. docs/insulin-rules.md
+# acting, glucose is past its limit for 15 minutes or is heading well past it.
+# `uncorrected` and InsulinNotWorking are our own. docs/insulin-rules.md
 version: 1
 parameters:
   insulin_target: 140 mg/dL
@@ -19,6 +20,7 @@ parameters:
   # Limits on a score that adds the trend and the insulin on board to glucose. It is no forecast.
   insulin_heading_high: 400 mg/dL
   insulin_heading_low: 10 mg/dL
+  insulin_not_working_above: 300 mg/dL
 rules:
   - alert: InsulinTooLittle
     require: |
@@ -39,16 +41,18 @@ rules:
       rule_5 = once[0,8h](falling and iob_flat and net_iob < iob_limit_5 and decreased)
       rule_9 = once[0,8h](above and net_iob < iob_limit_9 and stopped)
       rule_11 = once[0,8h](rising and not iob_rising and net_iob < iob_limit_11 and unchanged)
+      uncorrected = historically[0,90min](glucose > high and net_iob < 2 and insulin_delivery <= 110)
 
       heading = glucose + 30 * glucose_rate - 10 * net_iob
       danger = historically[0,15min](glucose > very_high)
         or glucose > high and heading > insulin_heading_high
-      danger -> not (rule_1 or rule_2 or rule_3 or rule_4 or rule_5 or rule_9 or rule_11)
+      danger -> not (rule_1 or rule_2 or rule_3 or rule_4 or rule_5 or rule_9 or rule_11
+        or uncorrected)
     clear: historically[0,15min](glucose <= high)
     priority: medium
     summary: >
-      Glucose is {glucose} after the pump gave less insulin than usual;
-      check the pump, and for a missed bolus
+      Glucose is {glucose} after the pump gave too little insulin;
+      check the pump, and for a missed bolus or correction
 
   - alert: InsulinTooMuch
     require: |
@@ -80,3 +84,12 @@ rules:
     clear: historically[0,15min](glucose >= stop_insulin_below) or insulin_delivery < 5
     priority: high
     summary: Glucose is {glucose}, below {stop_insulin_below}, and the pump has not stopped insulin
+
+  # A blocked line logs its doses, so only glucose can show it.
+  - alert: InsulinNotWorking
+    require: historically[0,90min](glucose > insulin_not_working_above) -> net_iob <= 0
+    clear: historically[0,15min](glucose <= very_high)
+    priority: medium
+    summary: >
+      Glucose is {glucose}, above {insulin_not_working_above} for 90 minutes despite extra insulin;
+      check the pump's line and site, and for ketones
