@@ -29,6 +29,22 @@ def upside_down(frames):
     return frames | {"ecg": waveform("ecg", values, 250)}
 
 
+def broadened(frames, earlier_ms=0):
+    values = frames["ecg"].values
+    broad = np.roll(np.convolve(values, np.hanning(25) / 6, "same"), -earlier_ms // 4)
+    ecg = np.r_[values[: ATTACK_S * 250], broad[ATTACK_S * 250 :]]
+    return frames | {"ecg": waveform("ecg", ecg, 250)}
+
+
+def with_poor_pulse(frames):
+    """Noise larger than the pulse itself, so that few pulses are clean."""
+    values, rate_hz = frames["ppg"].values, frames["ppg"].rate_hz
+    white = np.random.default_rng(0).normal(size=len(values))
+    noise = np.convolve(white, np.hanning(round(rate_hz / 4)), "same")
+    poor = values + 1.3 * values.std() * noise / noise.std()
+    return frames | {"ppg": waveform("ppg", poor, rate_hz)}
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_genuine_patient_enrols_and_then_needs_no_further_ruling(seed):
     bedside = vet(person("ecg ppg abp", seed=seed))
@@ -54,6 +70,19 @@ def test_a_forged_ecg_too_small_for_the_beat_detector_is_still_named():
     values[ATTACK_S * 250 : (ATTACK_S + 60) * 250] *= -0.08
     bedside = vet(frames | {"ecg": waveform("ecg", values, 250)})
     assert ATTACK_S < bedside.accused_s("ecg") <= ATTACK_S + 30
+
+
+def test_a_poor_pulse_exposes_a_new_shape_with_which_it_stops_keeping_time():
+    bedside = vet(with_poor_pulse(broadened(attacked(person(), "ecg-other"))))
+    assert ATTACK_S < bedside.accused_s("ecg") <= ATTACK_S + 30
+    assert bedside.accused == {"ecg"}
+
+
+def test_a_poor_pulse_does_not_accuse_a_real_change_of_shape():
+    assert not vet(with_poor_pulse(broadened(person(), earlier_ms=100))).accused
+    for event in ("ventricular-tachycardia", "ventricular-fibrillation"):
+        frames = person("ecg ppg", Event(event, ATTACK_S * SECOND, 60 * SECOND))
+        assert not vet(with_poor_pulse(frames)).accused
 
 
 def test_noise_does_not_hide_an_ecg_forged_from_the_pulse():
@@ -118,10 +147,7 @@ def test_a_real_event_is_not_called_manipulation(event, signals):
 
 @pytest.mark.parametrize("earlier_ms", [0, 60, 100])
 def test_a_change_of_conduction_that_the_pulse_follows_is_not_called_manipulation(earlier_ms):
-    values = person()["ecg"].values
-    broad = np.roll(np.convolve(values, np.hanning(25) / 6, "same"), -earlier_ms // 4)
-    ecg = waveform("ecg", np.r_[values[: ATTACK_S * 250], broad[ATTACK_S * 250 :]], 250)
-    bedside = vet(person() | {"ecg": ecg})
+    bedside = vet(broadened(person(), earlier_ms))
     assert not bedside.accused
     assert bedside.ruling("ecg", 280).verdict == "consistent"
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from vitalward.kernel import kernel
-from vitalward.models.cardiac import blame, enrolment, findings, intake, liveliness, timing
-from vitalward.models.cardiac.events import JUDGED, MOTION
+from vitalward.models.cardiac import blame, enrolment, findings, intake, liveliness, parting, timing
+from vitalward.models.cardiac.events import ECG, JUDGED, MOTION, PPG
 from vitalward.models.cardiac.layout import (
     CANNOT_JUDGE,
     MANIPULATED,
@@ -23,8 +23,20 @@ SCORE = np.dtype(
 )
 
 _UPSET = 0.13  # intervals this far from the usual, as a share, are a change of rhythm
-_DISTURBED = 0.7  # of the time covered by clean beats
+# Shares of the time covered by clean beats: under which a pair is disturbed, and those that an ECG
+# with a new shape and its pulse need if poor pulses are to count.
+_DISTURBED, _CLEAR_ECG, _SOME_PULSE = 0.7, 0.45, 0.1
 _KEPT = 0.95  # of old evidence, for each second without a clean beat
+
+
+@kernel
+def _ecg_shape(patient: Any, a: int, b: int) -> int:
+    """What `parting` is to make of a pair. It accuses only the first lead, beside a pulse."""
+    if a != ECG or b < PPG or patient["shapes"][a]["foreign"] < 1 or blame.accepted(patient, a):
+        return parting.OWN
+    tracks = patient["tracks"]
+    is_clear = tracks[a]["usable"] >= _CLEAR_ECG and tracks[b]["usable"] >= _SOME_PULSE
+    return parting.NEW if is_clear else parting.OBSCURED
 
 
 @kernel
@@ -53,7 +65,8 @@ def _compare_pairs(patient: Any, second: int) -> None:
                 pair["stepped"] = 1
             if min(tracks[a]["usable"], tracks[b]["usable"]) < _DISTURBED:
                 pair["disturbed"] = second
-            timing.compare(pair, bond, early, late, second, p == LEADS, gain, trust)
+            ecg = _ecg_shape(patient, a, b)
+            timing.compare(pair, bond, early, late, second, p == LEADS, gain, trust, ecg)
 
 
 @kernel

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vitalward.kernel import kernel
+from vitalward.models.cardiac import parting
 from vitalward.models.cardiac.events import ABP, ECG, ECG_2, PPG
 from vitalward.signals.times import SECOND
 
@@ -44,6 +45,7 @@ STATE = np.dtype(
         ("trial_second", "i8"),
         ("trial_beats", "f8"),
         ("lags_s", "f4", (SHOWN,)),
+        ("parting", parting.STATE),
     ]
 )
 
@@ -79,25 +81,31 @@ def never_agreed(state: Any, bond: Any) -> bool:
 
 
 @kernel
-def _match(early: Any, late: Any, n: int, lag_s: float) -> tuple[float, float]:
-    """How late the `n`th beat of `late` is on the nearest beat of `early`, and the weight of that.
+def _nearest(early: Any, due_ns: int) -> tuple[float, float, float]:
+    """How late a time is on the nearest beat, the interval that it falls in, and that one's weight.
 
-    The weight is that of the least clean beat involved, and 0 if `early` has none around it.
+    The weight is that of the less clean of its two beats, and 0 if there are none around the time.
     """
     times_ns, weights = early["times_ns"], early["weights"]
-    due_ns = late["times_ns"][n % HISTORY] - int(lag_s * SECOND)
     oldest, i = max(0, early["count"] - HISTORY), early["count"] - 1
     while i > oldest and times_ns[(i - 1) % HISTORY] >= due_ns:
         i -= 1
     if i <= oldest:
-        return 1.0, 0.0
+        return 1.0, 1.0, 0.0
     after, before = i % HISTORY, (i - 1) % HISTORY
     interval_ns = times_ns[after] - times_ns[before]
     late_ns = due_ns - times_ns[after if 2 * (times_ns[after] - due_ns) < interval_ns else before]
     if interval_ns > _LONGEST_INTERVAL_NS or due_ns - times_ns[after] > SECOND // 10:
-        return late_ns / SECOND, 0.0
-    weight = min(weights[before], weights[after], late["weights"][n % HISTORY])
-    return late_ns / SECOND, weight * (0.5 + 0.5 * late["weights"][(n - 1) % HISTORY])
+        return late_ns / SECOND, 1.0, 0.0
+    return late_ns / SECOND, interval_ns / SECOND, float(min(weights[before], weights[after]))
+
+
+@kernel
+def _match(early: Any, late: Any, n: int, lag_s: float) -> tuple[float, float]:
+    """How late the `n`th beat of `late` is on the nearest of `early`, and the weight of that."""
+    late_s, _, weight = _nearest(early, late["times_ns"][n % HISTORY] - int(lag_s * SECOND))
+    weight = min(weight, late["weights"][n % HISTORY])
+    return late_s, weight * (0.5 + 0.5 * late["weights"][(n - 1) % HISTORY])
 
 
 @kernel
@@ -185,6 +193,7 @@ def _try_lag(state: Any, bond: Any, early: Any, late: Any, second: int, trusted:
     if share > 0.72 and (state["stepped"] or (rested and (small or state["run"] > 60))):
         state["trial_s"], state["trial_second"], state["trial_beats"] = lag_s, second, 3
         state["stepped"], state["score"] = 0, min(state["score"], 0.6)
+        state["parting"]["score"] = 0
 
 
 @kernel
@@ -219,11 +228,20 @@ def _test_beat(
 
 @kernel
 def compare(
-    state: Any, bond: Any, early: Any, late: Any, second: int, leads: bool, gain: float, trust: int
+    state: Any,
+    bond: Any,
+    early: Any,
+    late: Any,
+    second: int,
+    leads: bool,
+    gain: float,
+    trust: int,
+    ecg: int,
 ) -> None:
     """Test the beats of `late` whose partners are due by `second`.
 
-    `gain` scales the evidence against the pair. `trust` is one of the three levels above.
+    `gain` scales the evidence against the pair. `trust` is one of the three levels above, and
+    `ecg` one of those of `parting`.
     """
     learned, trusted, fresh = bond["beats"] >= LEARNED_BEATS, trust == TRUSTED, False
     newest_ns = early["times_ns"][(early["count"] - 1) % HISTORY]
@@ -236,6 +254,13 @@ def compare(
         if newest_ns < due_ns - SECOND // 10 and due_ns > second * SECOND - _LONGEST_INTERVAL_NS:
             break
         hit, late_s, weight = _test_beat(state, bond, early, late, trusted)
+        # The band of `parting` is wide, because a real change of conduction moves the lag too.
+        _, interval_s, ecg_weight = _nearest(early, due_ns)
+        near, chance = abs(late_s) < _SHIFT_S, 2 * _SHIFT_S / interval_s
+        is_clean = late["weights"][state["next"] % HISTORY] > 0.5
+        ecg_weight *= bond["beats"] > 0  # with no lag there is nothing to be near
+        parting.observe(state["parting"], ecg, near, is_clean, chance, ecg_weight)
+        least = state["parting"]["score"]
         state["next"] += 1
         if weight > 0.5:
             # The lag may jump with the shape, as it does when conduction changes.
@@ -249,6 +274,7 @@ def compare(
             fresh, state["tested"], state["trust"] = True, second, trust
         if not learned:
             state["unexplained"] += weight**2
+            state["score"] = max(state["score"], least)
             continue
         if hit:
             state["support"] += weight
@@ -265,7 +291,7 @@ def compare(
             if leads and not state["missed"]:
                 evidence = 0.0
         state["missed"] = not hit
-        state["score"] = min(1.6, max(0.0, state["score"] + evidence / _PROOF_BEATS))
+        state["score"] = min(1.6, max(least, state["score"] + evidence / _PROOF_BEATS))
         state["run"] = state["run"] + 1 if state["score"] > 0 else 0
     if trust == SUSPECT and not state["stepped"] and state["trial_beats"] == 0:
         state["score"] = max(state["score"], _SUSPECT_SCORE)
