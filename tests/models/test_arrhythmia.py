@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from tests.models.waves import NORMAL, QRS, VENTRICULAR, beat_times, draw, segments
+from vitalward import read_recording
 from vitalward.models.arrhythmia import Arrhythmias, Findings
 from vitalward.models.beats import BeatDetector
 from vitalward.signals.times import SECOND
@@ -71,6 +72,23 @@ def test_a_run_whose_shape_keeps_changing_is_counted():
     for k in range(6):
         samples += draw([20 + 0.5 * k], 30, waves=shapes[k % 3], noise=0)
     assert findings(samples).ventricular_run.max() == 6
+
+
+def test_a_run_of_a_fifth_of_a_millivolt_on_a_drifting_baseline_is_counted():
+    samples = 0.2 * with_run(7, waves=BLUNT)
+    assert findings(samples + 0.2 * np.arange(len(samples)) / 250).ventricular_run.max() == 7
+
+
+@pytest.mark.parametrize(
+    ("record", "lead", "from_s"),
+    [
+        pytest.param("101", "ecg_2", 1_700, id="hum on a tiny lead"),
+        pytest.param("108", "ecg", 0, id="drift"),
+    ],
+)
+def test_a_troubled_baseline_is_no_run(data, record, lead, from_s):
+    samples = read_recording(data / "mitdb" / f"{record}.hea").samples(lead).values
+    assert between(findings(samples, 360).ventricular_run, from_s, 1_800).max() < 4
 
 
 def test_a_long_run_never_becomes_usual():

@@ -40,6 +40,10 @@ HELD = 125  # a run is over when it has had no beat for so long
 TRACED = 8  # beats
 
 SMALLEST = 0.25  # of the usual beat's size
+FAINTEST = 0.03  # the size of a wave of about 0.1 mV, under which hum and tremor draw runs
+# The share of a trace's travel from one beat to the next that may be in one direction. A drifting
+# baseline has the same slope everywhere, and so looks like a copy of itself at any interval.
+ONE_WAY = 0.95
 VENTRICULAR, FUSED = 1.0, 0.5  # the strangeness of a run's last beat, and of those before it
 # Between neighbours in a run, whose shape drifts: the least correlation, how much of it a nearer
 # one may lack beside a further one, and the greatest ratio of sizes.
@@ -73,6 +77,15 @@ def _previous(row: Any, cell: int) -> tuple[float, int]:
 
 
 @kernel
+def _comes_back(slopes: Any, earlier: int, cell: int) -> bool:
+    net = travel = 0.0
+    for between in range(earlier, cell):
+        slope = slopes[between & (RING - 1)]
+        net, travel = net + slope, travel + abs(slope)
+    return abs(net) < ONE_WAY * travel
+
+
+@kernel
 def _trace_back(row: Any, last: int, strange: bool) -> tuple[int, float]:
     """The beats of the fast run that ends here, and their mean interval.
 
@@ -85,6 +98,8 @@ def _trace_back(row: Any, last: int, strange: bool) -> tuple[int, float]:
         size, width = measure(slopes, start_of(earlier))
         step = size / measure(slopes, start_of(cell))[0]
         if like < KINDRED or not 1 / SIZE_STEP < step < SIZE_STEP:
+            break
+        if not _comes_back(slopes, earlier, cell):
             break
         if strange and compare(row, earlier, np.int64(SHIFT))[0] < FUSED:
             break
@@ -135,6 +150,8 @@ def count_beat(row: Any, cell: int, strangeness: float, widening: float, quality
 def _consider(row: Any, cell: int) -> None:
     """Take in a steep wave, which may end a run, extend one or be a usual beat."""
     size, width = measure(row["slopes"], start_of(cell))
+    if size < FAINTEST:
+        return
     strange, widening = False, np.inf
     if row["votes"] >= KNOWN:
         if size < SMALLEST * measure(row["usual"], np.int64(0))[0]:
