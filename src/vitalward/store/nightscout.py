@@ -1,40 +1,31 @@
-"""Nightscout's treatments, which change, and their doses in the record, which does not.
+"""Nightscout's treatments, and their doses in the record, which follow them as they change.
 
-For each millisecond, the record must come to the total of the treatments there. What is missing
-is added as a further dose a microsecond on. Each dose gets its place here before it is submitted,
-so submitting it again after a crash only repeats it.
+For each millisecond, the record holds the total of the treatments there. `doses` notes what they
+have put in it, before that is submitted, so submitting it again after a crash only repeats it.
+A dose that changes is replaced in the store, and the time after it is judged again as backfill.
 """
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import (
-    Connection,
-    Text,
-    cast,
-    select,
-    update,
-)
+from sqlalchemy import Connection, Text, cast, select, update
 
-from vitalward.signals.frames import Readings
+from vitalward.signals.frames import Frame, Readings
 from vitalward.signals.overlaps import clip
 from vitalward.signals.recordings.nightscout import nightscout_readings
 from vitalward.signals.times import DAY, MILLISECOND, format_time
-from vitalward.store import aside
-from vitalward.store.database import append, upsert
+from vitalward.store import aside, backfill, samples
+from vitalward.store.database import upsert
+from vitalward.store.schema import readings
 from vitalward.store.schema.nightscout import cursors, doses, treatments
 
 Document = dict[str, Any]
 
 # This many treatments keep a write transaction to a few milliseconds.
 AT_ONCE = 200
-_DOSES = "bolus", "carbs"
-_MICROSECOND = 1_000
-_LEAST_DOSE = 1e-6
-
+_DOSES = "bolus", "long_acting", "carbs"
 
 _own = treatments.c
 
@@ -46,14 +37,11 @@ class Treatment(NamedTuple):
 
 
 class Settlement(NamedTuple):
-    """Submit `frames`, then call `settled` with `ids`.
-
-    `overstated` counts the times at which the record holds more than the treatments now do.
-    """
+    """Submit `frames`, then call `settled` with `ids`. `amended` doses have left backfill."""
 
     ids: list[str]
     frames: list[Readings]
-    overstated: int
+    amended: int
 
 
 def put(connection: Connection, patient: str, given: Sequence[Treatment]) -> None:
@@ -63,11 +51,19 @@ def put(connection: Connection, patient: str, given: Sequence[Treatment]) -> Non
     rows = []
     for id_, time_ns, document in {treatment.id: treatment for treatment in given}.values():
         old = known.get(id_)
-        if old is None or old.deleted or old.document != document:
-            counted = old is not None and old.counted
-            place_ns = old.time_ns if old and counted else time_ns - time_ns % MILLISECOND
-            row = {"patient": patient, "id": id_, "time_ns": place_ns, "document": document}
-            rows.append(row | {"deleted": False, "waiting": True, "counted": counted})
+        if old and not old.deleted and old.document == document:
+            continue
+        row = {"patient": patient, "id": id_, "time_ns": time_ns - time_ns % MILLISECOND}
+        row |= {"document": document, "deleted": False, "waiting": True, "counted": False}
+        if old and old.counted:
+            # A finger stick or a basal rate cannot be taken out of the record, and would double.
+            is_fixed = "glucose" in old.document or old.document.get("eventType") == "Temp Basal"
+            if is_fixed or old.time_ns == row["time_ns"]:
+                row |= {"time_ns": old.time_ns, "counted": True}
+            else:  # a deleted twin stays behind, to have the old time settled
+                twin = {"id": f"{id_} at {old.time_ns}", "deleted": True, "waiting": True}
+                rows.append(old._asdict() | twin)
+        rows.append(row)
     upsert(connection, treatments, rows)
 
 
@@ -91,8 +87,17 @@ def patients_waiting(connection: Connection, until_ns: int) -> Sequence[str]:
     return connection.scalars(query.distinct()).all()
 
 
-def settle(connection: Connection, patient: str, until_ns: int) -> Settlement | None:
-    """What the record needs for the oldest waiting treatments, if any is due."""
+def settle(
+    connection: Connection,
+    patient: str,
+    until_ns: int,
+    tail: Sequence[Frame],
+    is_keyed: Callable[[str], bool],
+) -> Settlement | None:
+    """What the record needs for the oldest waiting treatments, if any is due.
+
+    A signal that `is_keyed` is taken only sealed, so its record is left as it is.
+    """
     query = select(_own.id, _own.time_ns).order_by(_own.time_ns).limit(AT_ONCE)
     query = query.where(_own.waiting.is_(True), _own.patient == patient, _own.time_ns <= until_ns)
     rows = connection.execute(query).all()
@@ -119,40 +124,46 @@ def settle(connection: Connection, patient: str, until_ns: int) -> Settlement | 
         for frame in found
         for time_ns, amount in zip(frame.times_ns.tolist(), frame.values.tolist(), strict=True)
     }
-    given, overstated = _give(connection, patient, sorted(set(due.values())), totals)
-    frames = given + [frame for frame in others if isinstance(frame, Readings)]
-    return Settlement(list(due), frames, overstated)
+    times_ns = sorted(set(due.values()))
+    query = select(doses.c.signal, doses.c.time_ns, doses.c.amount)
+    query = query.where(doses.c.patient == patient, doses.c.time_ns.in_(times_ns))
+    given = {(signal, time_ns): amount for signal, time_ns, amount in connection.execute(query)}
+    frames, amended = [frame for frame in others if isinstance(frame, Readings)], 0
+    for signal in _DOSES:
+        if amounts := {t: totals[signal, t] for t in times_ns if (signal, t) in totals}:
+            frames.append(_frame(patient, signal, amounts))
+        for time_ns in () if is_keyed(signal) else times_ns:
+            old, new = given.get((signal, time_ns)), amounts.get(time_ns, 0.0)
+            if new != (old or 0.0):
+                place = {"patient": patient, "signal": signal, "time_ns": time_ns}
+                upsert(connection, doses, [place | {"amount": new}])
+                if old is not None:
+                    amended += _amend(connection, patient, signal, time_ns, old, new, tail)
+    return Settlement(list(due), frames, amended)
 
 
-def _give(
+def _amend(
     connection: Connection,
     patient: str,
-    times_ns: Sequence[int],
-    totals: Mapping[tuple[str, int], float],
-) -> tuple[list[Readings], int]:
-    """All the doses at these times, once they come to the totals, and how many exceed them."""
-    within = doses.c.time_ns.between(times_ns[0], times_ns[-1] + MILLISECOND - 1)
-    query = select(doses).where(doses.c.patient == patient, within).order_by(doses.c.time_ns)
-    given: dict[tuple[str, int], list[float]] = defaultdict(list)
-    for row in connection.execute(query):
-        given[row.signal, row.time_ns - row.time_ns % MILLISECOND].append(row.amount)
-    frames, rows, corrections = [], [], []
-    for signal in _DOSES:
-        places: dict[int, float] = {}
-        for time_ns in times_ns:
-            amounts, total = given[signal, time_ns], totals.get((signal, time_ns), 0.0)
-            missing, offset_ns = round(total - sum(amounts), 9), len(amounts) * _MICROSECOND
-            if missing > _LEAST_DOSE and offset_ns < MILLISECOND:
-                amounts.append(missing)
-                rows.append((patient, time_ns + offset_ns, signal, missing))
-            elif abs(missing) > _LEAST_DOSE:
-                corrections.append(_frame(patient, signal, {time_ns: total}))
-            places |= {time_ns + i * _MICROSECOND: amount for i, amount in enumerate(amounts)}
-        if places:
-            frames.append(_frame(patient, signal, places))
-    append(connection, doses, [dict(zip(doses.c.keys(), row, strict=True)) for row in rows])
-    aside.keep(connection, "conflict", corrections)
-    return frames, len(corrections)
+    signal: str,
+    time_ns: int,
+    old: float,
+    new: float,
+    tail: Sequence[Frame],
+) -> bool:
+    """Replace a dose, unless another device's came first for its time. The old one is set aside.
+
+    A deleted dose becomes 0, since a stored value is what keeps out the one still in the `tail`.
+    """
+    held = samples.read(connection, patient, signal, time_ns, time_ns + 1, tail)
+    if not held or held[0].values[0] != old:
+        return False
+    aside.keep(connection, "conflict", held)
+    place = {"patient": patient, "signal": signal, "time_ns": time_ns}
+    connection.execute(readings.delete().filter_by(**place))
+    samples.add(connection, [_frame(patient, signal, {time_ns: new})])
+    backfill.add(connection, [backfill.Range(patient, signal, time_ns, time_ns + 1)])
+    return True
 
 
 def _frame(patient: str, signal: str, amounts: Mapping[int, float]) -> Readings:
@@ -171,15 +182,15 @@ def _mark(connection: Connection, patient: str, ids: Sequence[str], **marks: boo
 
 def cursor(connection: Connection, patient: str, url: str) -> int | None:
     """Up to when a followed collection has been read."""
-    named = (cursors.c.patient == patient) & (cursors.c.source == _source(url))
+    named = (cursors.c.patient == patient) & (cursors.c.source == source(url))
     time_ns: int | None = connection.scalar(select(cursors.c.time_ns).where(named))
     return time_ns
 
 
 def save_cursor(connection: Connection, patient: str, url: str, time_ns: int) -> None:
-    upsert(connection, cursors, [{"patient": patient, "source": _source(url), "time_ns": time_ns}])
+    upsert(connection, cursors, [{"patient": patient, "source": source(url), "time_ns": time_ns}])
 
 
-def _source(url: str) -> str:
+def source(url: str) -> str:
     """The address of an open site is all that anyone needs to read it."""
     return hashlib.sha256(url.encode()).hexdigest()

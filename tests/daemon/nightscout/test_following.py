@@ -66,6 +66,8 @@ def test_backfill_and_treatments_entered_late_edited_and_deleted(daemon, sites):
     site.treatment(at_ms, eventType="Meal Bolus", carbs=50, insulin=3)
     until(lambda: sum(values(daemon, "bertil", "carbs")) == 50)
     assert values(daemon, "bertil", "bolus") == [3]
+    site.treatments.clear()
+    until(lambda: values(daemon, "bertil", "bolus") == [0])
 
 
 def test_a_failing_collection_backs_off_is_counted_and_holds_up_nothing(daemon, sites):
@@ -102,8 +104,10 @@ def test_a_site_that_never_gave_glucose_alerts_and_nothing_names_a_patient(daemo
 def test_after_an_outage_longer_than_look_back_nothing_is_missed_or_doubled(daemon, sites):
     site, url = sites[2], f"{sites[2].url}/api/v1/entries"
     site.treatment(now_ms() - MINUTE_MS, eventType="SMB", insulin=0.3)
-    until(lambda: values(daemon, "cecilia", "bolus"))
+    sites[0].treatment(now_ms() - MINUTE_MS, carbs=70)
+    until(lambda: values(daemon, "cecilia", "bolus") and values(daemon, "annika", "carbs"))
     daemon.stop(signal.SIGKILL)
+    sites[0].treatments.clear()
     with daemon.database.write() as connection:
         assert nightscout.cursor(connection, "cecilia", url) > (now_ms() - HOUR_MS) * 10**6
         nightscout.save_cursor(connection, "cecilia", url, (now_ms() - 20 * DAY_MS) * 10**6)
@@ -116,3 +120,4 @@ def test_after_an_outage_longer_than_look_back_nothing_is_missed_or_doubled(daem
     until(lambda: daemon.metric("nightscout_up", site="3") == 2)
     assert 151 not in values(daemon, "cecilia")
     assert values(daemon, "cecilia", "bolus") == [0.3]
+    until(lambda: values(daemon, "annika", "carbs") == [0])

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 from tests.daemon.nightscout.site import HOUR_MS, MINUTE_MS, iso, now_ms, sha1
-from vitalward.store import accounts
+from tests.daemon.running import until
+from tests.daemon.web.api import Api
+from vitalward.store import accounts, backfill
 
 UUID = "6f1c2a9e-41b7-4c55-9d0e-7a3b5c8d2e10"
 
@@ -133,6 +135,34 @@ def test_the_requests_of_trio(daemon):
     assert [e["sgv"] for e in app("GET", f"entries/sgv.json?count=1600&{since}")] == [131]
     others = "find[carbs][$exists]=true&find[enteredBy][$ne]=Trio"
     assert app("GET", f"treatments.json?{others}") == []
+
+
+def test_doses_taken_back_leave_the_insulin_on_board_and_the_forecast(daemon):
+    api, at_ms = Api(daemon, "dietitian", "viewer"), now_ms() - 10 * MINUTE_MS
+    apps = edited, right = Uploader(daemon, "edited"), Uploader(daemon, "right")
+    dose = {"_id": "dose", "insulin": 2, "created_at": iso(at_ms - 22 * MINUTE_MS)}
+    right("POST", "treatments", dose)
+    edited("POST", "treatments", [dose | {"insulin": 12, "carbs": 80}])
+    for app in apps:
+        app("POST", "entries", [sgv(at_ms - i * 5 * MINUTE_MS, 120 + i) for i in range(24)])
+
+    def judged():
+        with daemon.database.read() as connection:
+            return "edited" not in backfill.patients(connection)
+
+    def after_a_reading(minutes):
+        for app in apps:
+            app("POST", "entries", [sgv(at_ms + minutes * MINUTE_MS, 119)])
+        paths = [f"patients/{app.device.patient}" for app in apps]
+        return [(api(path)["iob"], api(f"{path}/forecast")["predicted"]) for path in paths]
+
+    wrong, wanted = after_a_reading(5)
+    assert wrong[0] > wanted[0] and wrong[1] != wanted[1]
+    edited("PUT", "treatments", dose)
+    assert (edited.stored("bolus"), edited.stored("carbs")) == ([2], [0])
+    until(judged)
+    mended, wanted = after_a_reading(10)
+    assert mended == wanted
 
 
 def test_a_meal_entered_ahead_waits_for_its_time_and_raises_no_clock_alert(daemon):

@@ -51,8 +51,11 @@ def identify(document: Document, time_ns: int | None) -> str:
     return object_id([kind, time_ns, document.get("id") or [*map(document.get, _KEPT)]])
 
 
-def treatment(document: Document, now_ns: int) -> Treatment | None:
-    """None if its time cannot be read. One with no time at all happens now, as in Nightscout."""
+def treatment(document: Document, now_ns: int, source: str | None = None) -> Treatment | None:
+    """None if its time cannot be read. One with no time at all happens now, as in Nightscout.
+
+    `source` marks it as a followed site's.
+    """
     is_timed = any(document.get(key) is not None for key in time_keys(document))
     time_ns = item_time_ns(document) if is_timed else now_ns
     if time_ns is None:
@@ -63,4 +66,6 @@ def treatment(document: Document, now_ns: int) -> Treatment | None:
         if isinstance(value := document.get(key), str | int | float)
     }
     kept["created_at"] = format_time(time_ns)
+    if source:
+        kept["source"] = source
     return Treatment(identify(document, time_ns), time_ns, kept)

@@ -18,7 +18,7 @@ from vitalward.daemon.nightscout.site import Collection, Site, SiteError
 from vitalward.errors import InputError
 from vitalward.settings.nightscout import LONGEST_LOOK_BACK_NS, NightscoutSite
 from vitalward.signals.recordings.nightscout import item_time_ns
-from vitalward.signals.times import DAY, HOUR, SECOND, format_time, parse_duration
+from vitalward.signals.times import DAY, FOREVER, HOUR, SECOND, format_time, parse_duration
 from vitalward.store import nightscout
 from vitalward.store.nightscout import Document
 
@@ -90,6 +90,8 @@ class _Follower:
         self._collection: Collection = collection
         self._labels = str(number), collection
         self.patient, self._url = settings.patient, f"{settings.api_url}/{collection}"
+        # Enough to tell one patient's sites apart, and too little to confirm a guess at one.
+        self._source = nightscout.source(self._url)[:4]
         self._every_s = parse_duration(settings.every) / SECOND
         self._look_back_ns = parse_duration(settings.look_back)
         self._seen: dict[str, tuple[int, int]] = {}  # by id, the time and a hash of the content
@@ -132,6 +134,8 @@ class _Follower:
         # The cursor is the newest document at the last sweep. So the next sweep covers all of a
         # gap that an uploader has filled since, however long.
         polled_ns = cursor_ns = saved_ns or time.time_ns()
+        if self._collection == "treatments":
+            await self._recall(cursor_ns - self._look_back_ns)
         polls = itertools.count()
         while self.is_ours:
             try:
@@ -157,6 +161,17 @@ class _Follower:
                 self._read_ns = time.time_ns()
                 self._note(None)
             await self._wait()
+
+    async def _recall(self, start_ns: int) -> None:
+        """A site has no list of deletions, so what it gave before shows those made meanwhile."""
+        stored = await self._storage.read(
+            partial(nightscout.between, patient=self.patient, start_ns=start_ns, end_ns=FOREVER)
+        )
+        self._seen = {
+            id_: (item_time_ns(document) or time_ns, 0)
+            for id_, time_ns, document in stored
+            if document.get("source") == self._source
+        }
 
     async def _poll(self, session: aiohttp.ClientSession, start_ns: int) -> None:
         """Commit what has changed since a time, oldest first."""
@@ -185,7 +200,7 @@ class _Follower:
             if changed:
                 await intake.add_entries(self.patient, changed)
         elif changed or gone:
-            read = map(partial(documents.treatment, now_ns=start_ns), changed)
+            read = map(partial(documents.treatment, now_ns=start_ns, source=self._source), changed)
             given = await asyncio.to_thread(lambda: [one for one in read if one])
             await intake.change_treatments(self.patient, given, gone)
         self._seen |= marks

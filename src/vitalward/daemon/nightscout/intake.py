@@ -68,8 +68,8 @@ class Intake:
         self.skipped = daemon.metrics.counter(
             "nightscout_skipped", "Entries and treatments that were not used.", "reason"
         )
-        self._overstated = daemon.metrics.counter(
-            "nightscout_doses_overstated", "Doses lowered or deleted after they were recorded."
+        self._amended = daemon.metrics.counter(
+            "nightscout_doses_amended", "Doses changed or deleted after they were recorded."
         )
 
     @property
@@ -104,14 +104,19 @@ class Intake:
             for first in range(0, len(given), AT_ONCE):
                 some = given[first : first + AT_ONCE]
                 await write(partial(nightscout.put, patient=patient, given=some))
-            until_ns = time.time_ns() + TOLERANCE_NS
-            while due := await write(
-                partial(nightscout.settle, patient=patient, until_ns=until_ns)
-            ):
+            settle = partial(
+                nightscout.settle,
+                patient=patient,
+                until_ns=time.time_ns() + TOLERANCE_NS,
+                is_keyed=partial(ward.keyring.opener.is_keyed, patient),
+            )
+            while due := await write(partial(settle, tail=ward.journal.tail(patient))):
+                if due.amended:
+                    self._amended.inc(due.amended)
+                    ward.history.note(patient, time.monotonic())
                 if due.frames:
                     keyed |= await _submit(ward, due.frames)
                 await write(partial(nightscout.settled, patient=patient, ids=due.ids))
-                self._overstated.inc(due.overstated)
         if keyed:
             raise MustBeSealed(keyed)
         return count

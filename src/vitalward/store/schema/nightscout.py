@@ -5,7 +5,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text
 from vitalward.store.schema.columns import Json, metadata
 
 # A treatment is `waiting` until the record has heard of its last change. Once it has been
-# `counted`, `time_ns` no longer follows edits, or its dose would be in the record twice.
+# `counted`, the record may hold it at `time_ns`.
 treatments = Table(
     "nightscout_treatments",
     metadata,
