@@ -2,15 +2,14 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
-from contextlib import suppress
-from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests import ports
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -44,17 +43,7 @@ def program():
 
 @pytest.fixture(scope="session")
 def free_port():
-    """Below the ports that the system hands out, so none is taken while its server restarts."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    own = range(12_000 + worker % 8 * 2_500, 12_000 + (worker % 8 + 1) * 2_500)
-    ports = islice(cycle(own), os.getpid() * 97 % len(own), None)
-
-    def find():
-        for port in ports:
-            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-                return port
-
-    return find
+    return ports.free_port
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,10 @@ import aiohttp
 import pytest
 
 from tests.conftest import skip_or_fail
-from tests.daemon.cluster.ports import steady_ports
 from tests.daemon.receivers import Receiver
 from tests.daemon.running import RunningDaemon, until
 from tests.daemon.web.api import glucose
+from tests.ports import free_port
 from tests.store.postgres import PASSWORD, Postgres, find_programs
 
 AWAY = "Monitoring stopped: the database is away"
@@ -35,10 +35,10 @@ def test_it_says_that_the_database_is_away_holds_back_and_recovers(tmp_path, vit
                 if problem := message.json()["problem"]:
                     return problem
 
-    with steady_ports() as ports, Postgres(ports()) as postgres, Receiver() as webhook:
+    with Postgres(free_port()) as postgres, Receiver() as webhook:
         url = postgres.new_database()
         settings = f"notifications: {{channels: {{station: {{webhook: '{webhook.url}'}}}}}}"
-        daemon = RunningDaemon(tmp_path / "first", ports, settings=settings, database=url)
+        daemon = RunningDaemon(tmp_path / "first", free_port, settings=settings, database=url)
         token, device_url = daemon.token(), daemon.device_url("ada")
         daemon.database.close()
         postgres.kill()
@@ -61,7 +61,7 @@ def test_it_says_that_the_database_is_away_holds_back_and_recovers(tmp_path, vit
             until(lambda: stops() == [True, True])
             until(lambda: "GlucoseUrgentLow" in [notice["rule"] for notice in webhook.taken()])
 
-            second = RunningDaemon(tmp_path / "second", ports, database=url)
+            second = RunningDaemon(tmp_path / "second", free_port, database=url)
             addresses = "--http", "127.0.0.1:0", "--listen", "127.0.0.1:0"
             refusal = vitalward("run", "--config", second.config, *addresses, status=2).stderr
             assert "another daemon is using it" in refusal

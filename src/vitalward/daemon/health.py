@@ -35,7 +35,8 @@ class Health:
         self._settings, self._pipeline, self._share = settings, journal.pipeline, journal.share
         self._storage, self._transport, self._delivery = storage, transport, delivery
         self._metrics, self._conditions, self._report = metrics, conditions, report
-        self._connected_s = time.monotonic()
+        was_away = "BrokerUnreachable" in conditions.open
+        self._connected_s = -math.inf if was_away else time.monotonic()
         self._failed: tuple[str, float] | None = None
 
     @property

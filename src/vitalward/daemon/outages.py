@@ -52,7 +52,7 @@ async def keep_running(
         assert daemon.ward
         if not daemon.ward.is_fenced:
             return
-        log.warning("starting over, since the connection to the database was lost")
+        log.warning("starting over, since its locks in the database are gone")
         policy, stopped = daemon.policy, daemon.ward.stopped
 
 

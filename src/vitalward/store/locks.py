@@ -12,8 +12,8 @@ from vitalward.store.database import LOCKS, upsert
 from vitalward.store.schema.cluster import workers
 
 # A daemon holds its NAME while it runs, and a worker holds WORKING once it can take partitions.
-NAME, WORKING, PARTITION = LOCKS + 1, LOCKS + 2, LOCKS + 3
-
+# It holds CONNECTED while it reaches NATS.
+NAME, WORKING, PARTITION, CONNECTED = range(LOCKS + 1, LOCKS + 5)
 
 _GRANTED = """
     FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2
@@ -32,6 +32,7 @@ class Roll(NamedTuple):
     running: set[str]
     working: list[str]
     owners: dict[int, str]
+    connected: set[str]
 
 
 def key_of(name: str) -> int:
@@ -70,4 +71,5 @@ def roll(connection: Connection) -> Roll:
         set(who.values()),
         sorted(who[pid] for kind, _, pid in held if kind == WORKING and pid in who),
         {key: who[pid] for kind, key, pid in held if kind == PARTITION and pid in who},
+        {who[pid] for kind, _, pid in held if kind == CONNECTED and pid in who},
     )

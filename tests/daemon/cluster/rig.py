@@ -12,8 +12,8 @@ from pathlib import Path
 from sqlalchemy.exc import DBAPIError
 
 from tests.daemon.cluster.nats import Nats
-from tests.daemon.cluster.ports import steady_ports
 from tests.daemon.running import RunningDaemon, until
+from tests.ports import free_port
 from tests.store.postgres import Postgres
 from vitalward.store import locks
 
@@ -32,9 +32,8 @@ class Cluster:
 
     def __enter__(self):
         with ExitStack() as stack:
-            self._free_port = ports = stack.enter_context(steady_ports())
-            self.postgres = stack.enter_context(Postgres(ports()))
-            nats = Nats(self._nats_program, self.folder / "nats", ports, self._patients)
+            self.postgres = stack.enter_context(Postgres(free_port()))
+            nats = Nats(self._nats_program, self.folder / "nats", free_port, self._patients)
             self.nats = stack.enter_context(nats)
             stack.callback(self._end_workers)
             self.url = self.postgres.new_database()
@@ -52,20 +51,22 @@ class Cluster:
             worker.stop(signal.SIGKILL)
             worker.database.close()
 
-    def make_worker(self, number):
-        """It is not started. Each begins with another NATS node."""
+    def make_worker(self, number, only_port=None):
+        """It is not started. Each begins with another NATS node, unless it has an `only_port`."""
         broker = self.nats.url("worker", number % 3)
         others = ", ".join(f"127.0.0.1:{self.nats.ports[(number + n) % 3]}" for n in (1, 2))
+        if only_port:
+            broker, others = f"{broker.rpartition(':')[0]}:{only_port}", ""
         settings = (
             f"broker: {broker}\nbroker_ca_file: {self.nats.ca_file}\n"
             f"cluster:\n  other_nodes: [{others}]\n{self._settings}"
         )
         options = {"settings": settings, "program": _STEPPED, "database": self.url}
-        return RunningDaemon(self.folder / f"w{number}", self._free_port, broker=broker, **options)
+        return RunningDaemon(self.folder / f"w{number}", free_port, broker=broker, **options)
 
-    def add_workers(self, count=1):
+    def add_workers(self, count=1, **options):
         for _ in range(count):
-            worker = self.make_worker(len(self.workers)) if self.workers else self.first
+            worker = self.make_worker(len(self.workers), **options) if self.workers else self.first
             if self.workers:
                 shutil.copy(self.first.data_dir / "vitalward.key", worker.data_dir)
             worker.launch()

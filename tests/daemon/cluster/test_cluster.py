@@ -13,6 +13,7 @@ import pytest
 from tests.conftest import skip_or_fail
 from tests.daemon.cluster.campaign import Campaign, Devices, publish
 from tests.daemon.cluster.rig import PARTITIONS, PATIENCE_S, Cluster
+from tests.daemon.cluster.wire import wire_to
 from tests.daemon.nightscout.site import MockSite, now_ms
 from tests.daemon.receivers import Receiver
 from tests.daemon.release.server import FhirServer
@@ -26,12 +27,14 @@ from vitalward.sensor import parse_url
 from vitalward.signals import wire
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import MINUTE
-from vitalward.store import accounts, alerts, outbox
+from vitalward.store import accounts, alerts, locks, outbox
 from vitalward.store.partitions import partition_of
 
 pytestmark = pytest.mark.timeout(1_200)
 
 FAULTED = [f"p{number}" for number in range(8)]
+# One in each partition.
+SPREAD = [*{partition_of(f"s{n}", PARTITIONS): f"s{n}" for n in range(100)}.values()]
 
 
 class Rig(NamedTuple):
@@ -45,7 +48,10 @@ class Rig(NamedTuple):
 def rig(tmp_path_factory, program):
     if not find_programs():
         skip_or_fail("needs PostgreSQL's initdb")
-    folder, patients = tmp_path_factory.mktemp("cluster"), [*FAULTED, "ada", "eve", "zelda"]
+    folder, patients = (
+        tmp_path_factory.mktemp("cluster"),
+        [*FAULTED, *SPREAD, "ada", "eve", "zelda"],
+    )
     with Receiver() as webhook, FhirServer() as record, MockSite() as site:
         site.entry(now_ms() - 60_000, 110)
         settings = (
@@ -225,3 +231,23 @@ def test_no_fault_loses_a_frame_or_changes_an_alert(rig, vitalward):
     calls = Counter((n["id"], *n["events"]) for n in rig.webhook.taken())
     assert calls[low.id, "raised"] == 1
     assert "intact" in vitalward("audit", "verify", "--data-dir", cluster.first.data_dir).stdout
+
+
+def test_a_worker_that_alone_is_cut_off_from_nats_leaves_its_patients_to_the_others(rig):
+    cluster = rig.cluster
+
+    def has_left():
+        owners = cluster.read(locks.roll).owners
+        return len(owners) == PARTITIONS and stranded.url not in owners.values()
+
+    with wire_to(cluster.nats.ports) as way:
+        cluster.add_workers(only_port=way.server_address[1])
+        stranded = cluster.workers[-1]
+        owned = (p for p in SPREAD if cluster.owner(partition_of(p, PARTITIONS)) is stranded)
+        patient = next(owned, SPREAD[-1])
+        way.is_cut = True
+        publish(cluster.nats, patient, *wire.encode(glucose(patient, [40])))
+        until(has_left, PATIENCE_S)
+        until(lambda: stored(cluster, patient, "GlucoseUrgentLow"), PATIENCE_S)
+        way.is_cut = False
+        cluster.settle()

@@ -36,6 +36,12 @@ JOIN_S = 1.0
 NOTICES_EVERY_S = 0.1
 UNOWNED_PATIENCE_S = 15.0
 RETRY_DAMAGED_S = 30.0
+# Longer than a worker takes to find another node, when its own has died.
+STRANDED_S = 10.0
+
+
+class _Stranded(Exception):
+    """Other workers reach NATS, and this one does not."""
 
 
 def name_of(settings: Settings) -> str:
@@ -121,11 +127,14 @@ class Worker:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._watch())
+                tasks.create_task(self._follow_broker())
                 tasks.create_task(self._lead(ward))
                 await self._balance(ward)
         except ExceptionGroup as group:
             if isinstance(error := group.exceptions[0], DBAPIError):
                 log.warning("giving up every partition: %s", cause(error))
+            elif isinstance(error, _Stranded):
+                log.error("giving up every partition: only other workers reach NATS")
             else:
                 log.error("giving up every partition", exc_info=error)
             await self._storage.cut_off()
@@ -143,8 +152,28 @@ class Worker:
                 self.owners = (await self._storage.read(look)).owners
             await asyncio.sleep(LOOK_EVERY_S)
 
+    def _is_stranded(self, roll: locks.Roll) -> bool:
+        """While no worker reaches NATS each keeps its share, and so its alarms and Nightscout."""
+        return not self.sessions.connected and bool(roll.connected - {self.name})
+
+    async def _follow_broker(self) -> None:
+        """Show whether we reach NATS, and leave our partitions to the others if only they do."""
+        write, key = partial(self._storage.write, in_turn=False), locks.key_of(self.name)
+        shown, useful_s = False, time.monotonic()
+        while True:
+            if shown != (shown := self.sessions.connected):
+                change = locks.take if shown else locks.release
+                await write(partial(change, kind=locks.CONNECTED, key=key))
+            if shown or not self._held or not self._is_stranded(await write(locks.roll)):
+                useful_s = time.monotonic()
+            elif time.monotonic() - useful_s > STRANDED_S:
+                raise _Stranded
+            await asyncio.sleep(LOOK_EVERY_S)
+
     async def _balance(self, ward: "Ward") -> None:
         write, count = partial(self._storage.write, in_turn=False), self.share.count
+        while self._is_stranded(await write(locks.roll)):  # noqa: ASYNC110
+            await asyncio.sleep(LOOK_EVERY_S)
         await write(partial(locks.take, kind=locks.WORKING, key=locks.key_of(self.name)))
         await asyncio.sleep(JOIN_S)
         while True:
