@@ -145,7 +145,7 @@ def _anchor(struct: Struct, folder: Path) -> None:
             return {key: anchored(item) for key, item in value.items()}
         if isinstance(value, list):
             return [anchored(item) for item in value]
-        return folder / value.expanduser() if isinstance(value, Path) else value
+        return folder / value if isinstance(value, Path) else value
 
     for name in struct.__struct_fields__:
         setattr(struct, name, anchored(getattr(struct, name)))

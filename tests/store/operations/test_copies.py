@@ -10,7 +10,7 @@ import pytest
 
 from tests.store.operations.stocked import GONE, KEPT, command, contents, stock
 from vitalward.errors import InputError
-from vitalward.store import keys
+from vitalward.store import accounts, keys, schema
 from vitalward.store.database import FILE_NAME, Database
 from vitalward.store.handling import actions
 from vitalward.store.operations.files import without_daemon
@@ -86,6 +86,34 @@ def test_the_key_file_can_be_kept_apart(tmp_path, backup):
     with pytest.raises(InputError, match="not this store's key file"):
         command(tmp_path / "d", "restore", backup, "--key-file", other / "vitalward.key")
     assert len(unlocked(other)) == 2 and not (tmp_path / "d" / FILE_NAME).exists()
+
+
+def test_what_was_revoked_in_the_replaced_store_stays_so(tmp_path):
+    old, backup = tmp_path / "old", tmp_path / "backup"
+    devices = stock(old)
+    for name in ("leaver", "renewed", "stayer"):
+        command(old, "user", "add", name)
+    command(old, "backup", backup)
+    with Database(old) as database, database.write() as connection:
+        keys.revoke(connection, "admin", 2, schema.access.keys.c.device == devices[KEPT])
+        accounts.revoke_user(connection, "leaver", 2)
+        accounts.revoke_user(connection, "renewed", 2)
+        accounts.add_user(connection, "renewed", "viewer", 3)
+    command(old, "erase", GONE, "--yes")
+
+    assert "WORKS AGAIN" in command(tmp_path / "blind", "restore", backup).stderr
+    said = command(new := tmp_path / "new", "restore", backup, "--replaced", old).stderr
+    assert "user leaver" in said and f"vitalward erase {GONE}\n" in said
+    with Database(new) as database, database.read() as connection:
+        assert [u.name for u in accounts.users(connection) if not u.revoked_ns] == ["stayer"]
+        assert {d.patient for d in accounts.devices(connection) if not d.revoked_ns} == {KEPT}
+        assert not keys.live(connection)
+    assert command(new, "audit", "verify").exit_code == 0
+
+
+def test_a_secret_from_a_new_store_says_so(tmp_path):
+    said = [command(tmp_path / "typo", "user", "add", name).stderr for name in "ab"]
+    assert ["made a new store" in text for text in said] == [True, False]
 
 
 def test_nothing_is_overwritten(tmp_path, backup):

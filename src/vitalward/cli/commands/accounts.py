@@ -2,8 +2,10 @@
 
 import json
 import time
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,6 +13,9 @@ from vitalward.cli.acting import operator
 from vitalward.cli.options import DEFAULT_DATA_DIR, DataDir, TableOrJson
 from vitalward.cli.pairing import pair
 from vitalward.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 app = typer.Typer()
 device = typer.Typer(name="device", help="Devices and their credentials.", no_args_is_help=True)
@@ -28,9 +33,8 @@ def add_device(
 ) -> None:
     """Add a device. Its password, which is also its Nightscout API secret, is shown only now."""
     from vitalward.store import accounts
-    from vitalward.store.database import Database
 
-    with Database(data_dir, create=True) as database, database.write() as connection:
+    with _writing(data_dir) as connection:
         added, password = accounts.add_device(
             connection, patient, label, time.time_ns(), by=operator()
         )
@@ -93,9 +97,8 @@ def add_user(
 ) -> None:
     """Add a user. Their token, which is also their MQTT password, is shown only now."""
     from vitalward.store import accounts
-    from vitalward.store.database import Database
 
-    with Database(data_dir, create=True) as database, database.write() as connection:
+    with _writing(data_dir) as connection:
         _, token = accounts.add_user(connection, name, role, time.time_ns(), by=operator())
     _show_secret({"name": name, "role": role, "token": token}, output)
 
@@ -119,6 +122,22 @@ def revoke_user(name: str, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     with Database(data_dir) as database, database.write() as connection:
         accounts.revoke_user(connection, name, time.time_ns(), by=operator())
     typer.echo(f"revoked {name}", err=True)
+
+
+@contextmanager
+def _writing(data_dir: Path) -> "Iterator[Connection]":
+    """A new store is announced, since a secret from the wrong folder looks like any other."""
+    from vitalward.store.database import Database
+
+    is_new = not data_dir.exists()
+    with Database(data_dir, create=True) as database, database.write() as connection:
+        yield connection
+    if is_new:
+        typer.echo(
+            f"made a new store in {data_dir.resolve()}. If the daemon's is elsewhere, this secret "
+            "will not work there: add it again with --data-dir.",
+            err=True,
+        )
 
 
 def _show_secret(fields: dict[str, str], output: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,7 @@ KeyFilePath = Annotated[
     typer.Option(metavar="FILE", help="The key file.  [default: where the daemon last had it]"),
 ]
 
+_LONGEST_DETAILS = 200
 _MOST_CHECKPOINT_BYTES = 4_096
 
 
@@ -91,8 +92,16 @@ def list_entries(
     if output == "json":
         typer.echo(json.dumps({"entries": shown}))
     else:
-        rows = [one | {"details": json.dumps(one["details"], ensure_ascii=False)} for one in shown]
+        rows = [one | {"details": _brief(one["details"])} for one in shown]
         print_table(rows, empty="The chain is empty.")
+
+
+def _brief(details: dict[str, Any]) -> str:
+    """A whole alert or set of rules would not fit a row. JSON has them."""
+    if "summary" in details:
+        details = {name: details[name] for name in ("id", "rule", "priority", "summary")}
+    text = json.dumps(details, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_DETAILS else f"{text[:_LONGEST_DETAILS]}…"
 
 
 def _read(path: Path) -> bytes:

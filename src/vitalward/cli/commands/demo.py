@@ -85,8 +85,9 @@ def _print(news: "Sequence[StoredAlert]") -> None:
 
     for alert in news:
         clock = time.strftime("%H:%M:%S")
-        is_recent = time.time_ns() - alert.raised_ns < 3 * MINUTE
-        if alert.resolved_ns is None and (is_recent or alert.kind == "predictive"):
+        # A warning of a low stands for as long as it looks ahead.
+        recent_ns = (30 if alert.kind == "predictive" else 3) * MINUTE
+        if alert.resolved_ns is None and time.time_ns() - alert.raised_ns < recent_ns:
             priority = typer.style(f"{alert.priority.upper():<8}", _COLOURS[alert.priority])
             typer.echo(f"{clock}  {priority}  {alert.patient}  {alert.rule}: {alert.summary}")
         elif alert.resolved_ns and time.time_ns() - alert.resolved_ns < MINUTE:

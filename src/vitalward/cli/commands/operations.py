@@ -65,6 +65,10 @@ def restore(
         Path | None,
         typer.Option(metavar="FILE", help="Where the key file goes or is, as in the settings."),
     ] = None,
+    replaced: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The old data directory, whose revocations are kept."),
+    ] = None,
     to: Annotated[str | None, _TO] = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
@@ -73,12 +77,22 @@ def restore(
     from vitalward.store.operations import backup
 
     with _explained(data_dir):
-        backup.restore(folder, data_dir, key_file, to, operator(), time.time_ns())
-    typer.echo(
-        f"restored to {data_dir}. Before the daemon starts, repeat every revocation and erasure "
-        "made since the backup. Then add or pair again the devices that came after it.",
-        err=True,
-    )
+        repeated = backup.restore(
+            folder, data_dir, key_file, to, operator(), time.time_ns(), replaced
+        )
+    said = [f"restored to {data_dir}. Add or pair again the devices that came after the backup."]
+    if repeated is None:
+        said.append(
+            "Every device, user and key revoked since the backup WORKS AGAIN, and erased patients "
+            "are back. Before the daemon starts, repeat every revocation and erasure, or restore "
+            "with --replaced."
+        )
+    else:
+        said.append(f"Revoked again, as in {replaced}: {', '.join(repeated.revoked) or 'nothing'}.")
+        if repeated.erased:
+            names = " ".join(repeated.erased)
+            said.append(f"Erased patients are back. Run: vitalward erase {names}")
+    typer.echo("\n".join(said), err=True)
     if not (key_file or data_dir / DEFAULT_KEY_FILE).exists():
         typer.echo(f"It had no key file. If there is one, put it in {data_dir}.", err=True)
 
@@ -153,6 +167,8 @@ def _erase(database: "Database", data_dir: Path, patients: Sequence[str], note: 
     if not files.is_in_use(database, data_dir):
         with database.write() as connection:
             erasure.carry_out(connection, data_dir)
+    else:
+        typer.echo("waiting for the daemon to forget them", err=True)
     deadline_s = time.monotonic() + _PATIENCE_S + 2 * len(patients)
     while time.monotonic() < deadline_s:
         with database.read() as connection:

@@ -14,7 +14,7 @@ from vitalward.security.key_file import write_whole
 from vitalward.store import events, keys, schema
 from vitalward.store.database import ADDRESS_FILE_NAME, FILE_NAME, Database, point
 from vitalward.store.keys import DEFAULT_KEY_FILE
-from vitalward.store.operations import files
+from vitalward.store.operations import files, revocations
 from vitalward.store.operations.copying import copy
 from vitalward.store.schema.access import key_files, sessions
 
@@ -89,15 +89,26 @@ def check(backup: Path) -> list[str]:
 
 
 def restore(
-    backup: Path, data_dir: Path, key_path: Path | None, url: str | None, who: str, now_ns: int
-) -> None:
+    backup: Path,
+    data_dir: Path,
+    key_path: Path | None,
+    url: str | None,
+    who: str,
+    now_ns: int,
+    replaced: Path | None = None,
+) -> revocations.Repeated | None:
     """Into a data directory that has no store. With `url`, the store goes to PostgreSQL.
 
     The key file is put at `key_path`, or else in the data directory. One that is there is kept.
+    What has been revoked in the data directory `replaced` stays so.
     """
     has_key = DEFAULT_KEY_FILE in check(backup)
     if any(data_dir.glob(f"{FILE_NAME}*")) or (data_dir / ADDRESS_FILE_NAME).exists():
-        raise InputError(f"{data_dir}: holds a store; move it aside, or give another --data-dir")
+        raise InputError(f"{data_dir}: holds a store; move it aside, and name it with --replaced")
+    later = None
+    if replaced:
+        with Database(replaced) as database, database.read() as connection:
+            later = revocations.Standing.read(connection)
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     size = (backup / STORE).stat().st_size
     files.require_room(data_dir, size, beside_daemon=False, then="restore")
@@ -113,14 +124,16 @@ def restore(
                 _place_key(connection, key, data_dir, key_path)
                 connection.execute(delete(sessions))  # some will have been logged out since
                 events.note(connection, who, "store restored", "", now_ns)
+                repeated = later and revocations.repeat(connection, later, who, now_ns)
             if url:
                 with Database(data_dir, create=True, url=url) as target:
                     copy(database, target)
                 point(data_dir, url)
-                return
+                return repeated
         _sync(draft)
         draft.rename(data_dir / FILE_NAME)
     _sync(data_dir)
+    return repeated
 
 
 def _opened(draft: Path, backup: Path) -> Database:

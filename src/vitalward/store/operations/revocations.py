@@ -1,0 +1,47 @@
+"""What was taken away after a backup, and so must not come back with it."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select, union
+
+from vitalward.store import accounts, keys, schema
+
+
+class Standing(NamedTuple):
+    """A store's logins, by their hashes, its live keys and its patients."""
+
+    hashes: set[bytes]
+    key_ids: set[bytes]
+    patients: set[str]
+
+    @classmethod
+    def read(cls, connection: Connection) -> "Standing":
+        named = union(select(schema.devices.c.patient), select(schema.streams.c.patient))
+        key_ids = {key.id for key in keys.live(connection)}
+        return cls(accounts.live_hashes(connection), key_ids, set(connection.scalars(named)))
+
+
+class Repeated(NamedTuple):
+    """`revoked` names each device, user and key. The `erased` are only named."""
+
+    revoked: list[str]
+    erased: list[str]
+
+
+def repeat(connection: Connection, later: Standing, who: str, now_ns: int) -> Repeated:
+    """Revoke whatever works in this store and no longer did in a `later` one."""
+    revoked = []
+    for key in keys.live(connection):
+        if key.id not in later.key_ids:
+            keys.revoke(connection, who, now_ns, schema.access.keys.c.id == key.id)
+            revoked.append(f"key {key.id.hex()}")
+    for what, table, revoke in (
+        ("device", schema.devices, accounts.revoke_device),
+        ("user", schema.users, accounts.revoke_user),
+    ):
+        live = select(*table.primary_key, table.c.secret_hash).filter_by(revoked_ns=None)
+        for name, secret_hash in sorted(connection.execute(live)):
+            if secret_hash not in later.hashes:
+                revoke(connection, name, now_ns, by=who)
+                revoked.append(f"{what} {name}")
+    return Repeated(revoked, sorted(Standing.read(connection).patients - later.patients))
