@@ -90,10 +90,13 @@ def test_the_last_real_reading_and_verdict_are_found_for_a_restart(tmp_path):
     with Database(tmp_path, create=True) as database, database.write() as connection:
         samples.add(connection, [glucose("p", [90, 80, np.nan], end_ns=3 * SECOND)])
         for start_ns, verdict in enumerate((Verdict.ENROLLING, Verdict.MANIPULATED)):
-            verdicts.overwrite(connection, "p", "glucose", Span(start_ns, FOREVER, verdict, ""))
-        values, rulings = read_stored(connection)
+            for patient in ("p", "new"):
+                verdicts.overwrite(
+                    connection, patient, "glucose", Span(start_ns, FOREVER, verdict, "")
+                )
+        values, rulings = read_stored(connection, [glucose("new", [90])])
     assert values == [("p", "glucose", 2 * SECOND, 80)]
-    assert rulings == [("p", "glucose", "manipulated")]
+    assert rulings == {("p", "glucose"): "manipulated", ("new", "glucose"): "manipulated"}
 
 
 @pytest.mark.parametrize(

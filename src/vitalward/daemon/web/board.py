@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Table, select
 
 from vitalward.daemon.web.calls import Json
 from vitalward.models.verdicts import Verdict
@@ -15,8 +15,9 @@ from vitalward.pipeline.vetting import VETTED
 from vitalward.reports.traces import reading
 from vitalward.signals.batches import Series
 from vitalward.signals.frames import Frame, Readings
-from vitalward.signals.times import NEVER, format_time
+from vitalward.signals.times import FOREVER, NEVER, format_time
 from vitalward.store.schema import readings, streams, verdicts
+from vitalward.store.verdicts import spans
 
 # Each value that a tile shows, with its decimals.
 VITALS = {"glucose": 0, "glucose_rate": 1, "heart_rate": 0, "pulse_rate": 0, "spo2": 0}
@@ -35,29 +36,26 @@ _ROW = np.dtype(
 )
 _BLANK = np.array((np.nan, NEVER, 0), _ROW)
 
-Stored = tuple[Sequence[Any], Sequence[Any]]
+Stored = tuple[Sequence[Any], Mapping[tuple[str, str], str]]
 
 
-def read_stored(connection: Connection) -> Stored:
-    """The last reading of each vital, and the last verdict on each signal."""
+def read_stored(connection: Connection, tails: Iterable[Frame]) -> Stored:
+    """The last reading of each vital, and the last verdict on each signal: one look-up each."""
 
-    def same_stream(one: Any, other: Any) -> Any:
-        return (one.c.patient == other.c.patient) & (one.c.signal == other.c.signal)
+    def newest(table: Table, time: str, names: Iterable[str], value: str) -> Sequence[Any]:
+        own = select(table).filter_by(patient=streams.c.patient, signal=streams.c.signal)
+        own = own.where(table.c[value].is_not(None)).order_by(table.c[time].desc()).limit(1)
+        last = (own.with_only_columns(table.c[name]).scalar_subquery() for name in (time, value))
+        query = select(streams.c.patient, streams.c.signal, *last)
+        rows = connection.execute(query.where(streams.c.signal.in_(list(names))))
+        return [row for row in rows if row[-1] is not None]
 
-    earlier = readings.alias()
-    real = select(earlier.c.time_ns).where(
-        same_stream(earlier, streams), earlier.c.value.is_not(None)
-    )
-    last_ns = real.order_by(earlier.c.time_ns.desc()).limit(1).correlate(streams).scalar_subquery()
-    is_last = same_stream(readings, streams) & (readings.c.time_ns == last_ns)
-    values = select(readings).join_from(streams, readings, is_last)
-    stream = verdicts.c.patient, verdicts.c.signal
-    newest = select(*stream, func.max(verdicts.c.start_ns).label("ns")).group_by(*stream).subquery()
-    is_newest = same_stream(verdicts, newest) & (verdicts.c.start_ns == newest.c.ns)
-    return (
-        connection.execute(values.where(streams.c.signal.in_(list(VITALS)))).all(),
-        connection.execute(select(*stream, verdicts.c.verdict).join(newest, is_newest)).all(),
-    )
+    rulings = {(p, s): last for p, s, _, last in newest(verdicts, "start_ns", _VETTED, "verdict")}
+    # A signal that began within the last minute is only in the log.
+    for stream in {(f.patient, f.signal) for f in tails if f.signal in _VETTED} - rulings.keys():
+        for span in spans(connection, *stream, FOREVER - 1):
+            rulings[stream] = span.verdict
+    return newest(readings, "time_ns", VITALS, "value"), rulings
 
 
 class Board:
@@ -107,7 +105,7 @@ class Board:
             at = slots.get(patient), columns[name]
             if at[0] is not None and time_ns > rows["times_ns"][at]:
                 rows["values"][at], rows["times_ns"][at] = np.round(value, VITALS[name]), time_ns
-        for patient, signal, verdict in rulings:
+        for (patient, signal), verdict in rulings.items():
             if patient in slots and not rows["verdicts"][slots[patient], _VETTED.index(signal)]:
                 rows["verdicts"][slots[patient], _VETTED.index(signal)] = _VERDICTS.index(verdict)
 

@@ -144,7 +144,8 @@ class Stream:
             self._daemon.handling.listeners.append(lambda names, _: self._rehandled.update(names))
         board = self._hearing = Board(ward.pipeline)
         tails = [ward.journal.tail(patient) for patient in ward.pipeline.patients]
-        board.restore(await self._daemon.storage.read(read_stored), itertools.chain(*tails))
+        stored = await self._daemon.storage.read(lambda c: read_stored(c, itertools.chain(*tails)))
+        board.restore(stored, itertools.chain(*tails))
         screen = ward.screen
         self._rehandled.update(screen.by_patient, screen.cares, screen.snoozes)
         while len(self._rehandled) > _PATIENTS_AT_ONCE:
