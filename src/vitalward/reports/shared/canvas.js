@@ -1,6 +1,9 @@
 // What every chart needs: a sharp canvas, the theme's colours, and axes with round ticks.
 
-import { clock, date, DAY, HOUR, MINUTE, minutes, SECOND } from "./format.js";
+import { clock, date, DAY, HOUR, MINUTE, minutes, SECOND, zoneOffset } from "./format.js";
+
+// The margins beside a time axis.
+export const [LEFT, RIGHT] = [40, 8];
 
 const colours = new Map();
 addEventListener("preferences", () => colours.clear(), { capture: true });
@@ -74,10 +77,10 @@ const STEPS = [
 /** Round local times in a range, each as [time, text]. */
 export function timeTicks(start, end, most) {
   const step = STEPS.find((size) => (end - start) / size <= most) ?? end - start;
-  const offset = (time) => new Date(time).getTimezoneOffset() * MINUTE;
   const found = [];
-  for (let local = Math.ceil((start - offset(start)) / step) * step; ; local += step) {
-    const time = local + offset(local + offset(local));
+  if (!(step > 0)) return found;
+  for (let local = Math.ceil((start + zoneOffset(start)) / step) * step; ; local += step) {
+    const time = local - zoneOffset(local - zoneOffset(local));
     if (!(time <= end)) return found;
     const format = step < MINUTE ? clock : local % DAY ? minutes : date;
     found.push([time, time % SECOND ? "" : format(time)]);

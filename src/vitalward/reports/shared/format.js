@@ -1,4 +1,4 @@
-// Times, amounts and names as people read them. Times are epoch milliseconds, shown in local time.
+// Times, amounts and names as people read them. Times are epoch milliseconds.
 
 import { preferences } from "./preferences.js";
 
@@ -7,10 +7,25 @@ const MG_DL_PER_MMOL_L = 18.016;
 
 export const ms = (time) => (typeof time === "string" ? Date.parse(time) : time);
 
-const formatter = (options) => {
-  const format = new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
-  return (time) => format.format(ms(time));
+let zone;
+/** Show times in an IANA time zone, and not in the browser's. */
+export const useZone = (name) => (zone = name);
+
+const formatter = (options, locale) => {
+  const formats = {};
+  const make = () =>
+    new Intl.DateTimeFormat(locale, { hourCycle: "h23", timeZone: zone, ...options });
+  return (time) => (formats[zone] ??= make()).format(ms(time));
 };
+const year = formatter({ year: "numeric" });
+const withOffset = formatter({ timeZoneName: "longOffset" }, "en-US");
+
+/** How far the clocks shown are ahead of UTC at a time. */
+export function zoneOffset(time) {
+  const [, sign, hours, rest] = withOffset(time).match(/GMT(.)(\d\d):(\d\d)/) ?? [0, "+", 0, 0];
+  return (sign === "+" ? 1 : -1) * (hours * HOUR + rest * MINUTE);
+}
+
 export const minutes = formatter({ hour: "2-digit", minute: "2-digit" });
 export const clock = formatter({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
 export const date = formatter({ day: "numeric", month: "short" });
@@ -18,9 +33,9 @@ export const fullDate = formatter({ day: "numeric", month: "short", year: "numer
 
 /** The time of day, with the date unless that is today. */
 export function moment(time, format = clock) {
-  const [then, today] = [new Date(ms(time)), new Date()];
-  if (then.toDateString() === today.toDateString()) return format(time);
-  return `${(then.getFullYear() === today.getFullYear() ? date : fullDate)(time)}, ${format(time)}`;
+  const now = Date.now();
+  if (fullDate(time) === fullDate(now)) return format(time);
+  return `${(year(time) === year(now) ? date : fullDate)(time)}, ${format(time)}`;
 }
 
 export function duration(span) {

@@ -4,7 +4,17 @@ import { alertBadge, alertRow, verdictBadge, VERDICTS } from "./badges.js";
 import { card, el, facts, fill, icon, table } from "./dom.js";
 import { embedded } from "./embedded.js";
 import { alertFacts, explanationCards } from "./explanation.js";
-import { count, duration, localised, MINUTE, moment, ms, SECOND, signalName } from "./format.js";
+import {
+  count,
+  duration,
+  localised,
+  MINUTE,
+  moment,
+  ms,
+  SECOND,
+  signalName,
+  useZone,
+} from "./format.js";
 import { preferenceButtons } from "./preferences.js";
 import { rangeAround, Timeline } from "./timeline.js";
 import { prepare } from "./traces.js";
@@ -57,6 +67,8 @@ function sourceOf(data) {
 
 async function open() {
   const data = await embedded(picker.selectedIndex + 1);
+  const { timezone } = patients[picker.selectedIndex];
+  useZone(timezone);
   const source = sourceOf(data);
   const [start, end] = source.extent();
   const timeline = new Timeline({
@@ -134,7 +146,7 @@ async function open() {
     el(
       ".heading",
       el("h1", data.patient),
-      el("span.quiet", `${moment(start)} to ${moment(end)}, in your local time`),
+      el("span.quiet", `${moment(start)} to ${moment(end)}, in ${timezone}`),
     ),
     card(count(data.alerts.length, "alert"), list),
     card("Signals", timeline.node),

@@ -1,7 +1,7 @@
 // A stack of panels on one time axis, which zooms from seconds to months, with an overview to drag.
 
 import { MARKS, alertName, VERDICTS } from "./badges.js";
-import { colour, label, linear, onResize, rule, surface, timeTicks } from "./canvas.js";
+import { colour, label, LEFT, linear, onResize, RIGHT, rule, surface, timeTicks } from "./canvas.js";
 import { el, fill } from "./dom.js";
 import { forecastWords } from "./forecasts.js";
 import {
@@ -18,19 +18,17 @@ import {
   signalName,
 } from "./format.js";
 import { followGestures } from "./gestures.js";
-import { drawPanel, drawTrace, panelsFor } from "./panels.js";
-import { nearest, valueRange } from "./traces.js";
+import { Overview } from "./overview.js";
+import { drawPanel, panelsFor } from "./panels.js";
+import { nearest } from "./traces.js";
 
 const SPANS = [10 * SECOND, MINUTE, 10 * MINUTE, HOUR, 3 * HOUR, DAY, 14 * DAY, 90 * DAY];
 const SHORTEST = 2 * SECOND;
-const [LEFT, RIGHT, FLAGS, AXIS] = [40, 8, 20, 22];
-// The overview is about this many times as wide as the detail.
-const CONTEXT = 12;
+const [FLAGS, AXIS] = [20, 22];
 // The share of a live chart that lies after now.
 const AHEAD = 0.03;
 // A chart of glucose leaves room for the forecast, which is up to a third of it.
 const FORECAST_REACH = 65 * MINUTE;
-const NOTHING = { signals: {}, verdicts: {}, alerts: [] };
 
 /**
  * `source.load(signals, start, end, points)` gives `{signals, verdicts, alerts}`, and
@@ -41,8 +39,8 @@ const NOTHING = { signals: {}, verdicts: {}, alerts: [] };
  * `forecast`, or else the one that was loaded.
  */
 export class Timeline {
-  #data = NOTHING;
-  #context = { ...NOTHING, start: 0, end: 0 };
+  #data = { signals: {}, verdicts: {}, alerts: [] };
+  #overview = new Overview(this);
   #pointer = null;
   #isLoading = false;
   #isOutdated = false;
@@ -70,18 +68,17 @@ export class Timeline {
     ];
     this.buttons = spans.map((size) => {
       const text = !source.now && size === this.longest ? "All" : duration(size);
-      return [size, el("button", { onclick: () => this.#zoom(size / this.span) }, text)];
+      return [size, el("button", { onclick: () => this.zoom(size / this.span) }, text)];
     });
     const description = `Chart of ${signals.map(signalName).join(", ")}. Arrow keys move it; plus and minus zoom.`;
     this.canvas = el("canvas.detail", { tabindex: 0, role: "img", "aria-label": description });
     this.canvas.style.height = `${FLAGS + AXIS + this.panels.reduce((sum, panel) => sum + panel.height, 0)}px`;
-    this.overview = el("canvas.overview", { "aria-hidden": "true" });
     this.readout = el("p.readout");
     this.forecastNote = signals.includes("glucose") && el("p.forecast");
     this.nowButton =
       source.now && el("button", { onclick: () => this.show(null, this.span) }, "Now");
     const zoomButton = (text, name, factor) =>
-      el("button", { "aria-label": name, onclick: () => this.#zoom(factor) }, text);
+      el("button", { "aria-label": name, onclick: () => this.zoom(factor) }, text);
     const key = Object.entries(VERDICTS)
       .slice(0, 3)
       .map(([verdict, text]) => el("span", el(`i.swatch.${verdict}`), text));
@@ -103,7 +100,7 @@ export class Timeline {
       this.readout,
       this.canvas,
       this.forecastNote,
-      this.overview,
+      this.#overview.canvas,
       el(".key", key, el("span.hint", "Drag to move. Double-click, pinch or Ctrl+wheel to zoom.")),
     );
     this.#listen();
@@ -147,7 +144,7 @@ export class Timeline {
   }
 
   /** Dragging past the present follows it again. */
-  #pan(time) {
+  pan(time) {
     const end = this.range[1] + time;
     this.show(time > 0 && end >= this.#present ? null : end, this.span);
   }
@@ -157,30 +154,19 @@ export class Timeline {
       this.#frame = 0;
       if (!this.canvas.clientWidth) return;
       this.#drawDetail();
-      this.#drawOverview();
+      this.#overview.draw();
       this.#describe();
     });
   }
 
   #listen() {
-    const pixel = (canvas, span) => span / (canvas.clientWidth - LEFT - RIGHT);
-    const contextPixel = () => pixel(this.overview, this.#context.end - this.#context.start);
     followGestures(this.canvas, {
-      pan: (pixels) => this.#pan(-pixels * pixel(this.canvas, this.span)),
-      zoom: (factor, x) => this.#zoom(factor, x),
+      pan: (pixels) => this.pan((-pixels * this.span) / (this.canvas.clientWidth - LEFT - RIGHT)),
+      zoom: (factor, x) => this.zoom(factor, x),
       point: (x) => {
         this.#pointer = x;
         this.draw();
       },
-    });
-    followGestures(this.overview, {
-      press: (x) => {
-        const time = this.#context.start + (x - LEFT) * contextPixel();
-        if (time < this.range[0] || time > this.range[1])
-          this.show(time + this.span / 2, this.span);
-      },
-      pan: (pixels) => this.#pan(pixels * contextPixel()),
-      zoom: (factor) => this.#zoom(factor),
     });
     onResize(this.canvas, () => this.show(this.end, this.span));
     new IntersectionObserver(
@@ -189,7 +175,7 @@ export class Timeline {
   }
 
   /** About a point of the chart, or else about now, the last mark in view or the middle. */
-  #zoom(factor, x) {
+  zoom(factor, x) {
     const [start, end] = this.range;
     const mark = this.marks.findLast(([time]) => start <= time && time <= end)?.[0];
     const fixed = x === undefined ? (mark ?? (start + end) / 2) : this.#timeAt(x);
@@ -216,7 +202,7 @@ export class Timeline {
         this.#data = await this.source.load(this.signals, ...this.range, this.canvas.clientWidth);
         this.error = null;
         this.draw();
-        if (!this.#isOutdated) await this.#loadContext();
+        if (!this.#isOutdated) await this.#overview.load(this.#data, this.#loadedAt);
       } catch (error) {
         this.error = error.message;
       }
@@ -224,31 +210,6 @@ export class Timeline {
     }
     this.#isLoading = false;
     requestAnimationFrame(() => this.node.setAttribute("aria-busy", this.#isLoading));
-  }
-
-  async #loadContext() {
-    const [[start, end], [first, last], old] = [this.range, this.source.extent(), this.#context];
-    const [least, most] = [
-      Math.min(first, start),
-      Math.max(last + (this.source.now ? this.span / 2 : 0), end),
-    ];
-    const span = Math.min(this.span * CONTEXT, most - least, this.longest);
-    const ratio = span / (old.end - old.start);
-    if (
-      old.start <= start &&
-      end <= old.end &&
-      ratio > 0.6 &&
-      ratio < 1.6 &&
-      !(this.#loadedAt - old.loadedAt > span / 300)
-    )
-      return;
-    const to = Math.min(Math.max((start + end + span) / 2, least + span), most, start + span);
-    const name = this.panels[0].signals[0];
-    const data =
-      span > this.span
-        ? await this.source.load([name], to - span, to, this.overview.clientWidth)
-        : this.#data;
-    this.#context = { ...data, name, start: to - span, end: to, loadedAt: this.#loadedAt };
   }
 
   #drawDetail() {
@@ -303,7 +264,7 @@ export class Timeline {
       rule(pen, x(time), FLAGS - 4, x(time), bottom, colour("text"), [3, 4]);
       flag(text, x(time), colour("text"));
     }
-    for (const alert of this.#alertsIn(start, end, this.#data).filter(
+    for (const alert of this.alertsIn(start, end, this.#data.alerts).filter(
       (own) => !marks.some(([time]) => time === ms(own.raised)),
     )) {
       pen.fillStyle = colour(`${alert.priority}-text`);
@@ -319,47 +280,12 @@ export class Timeline {
   }
 
   /** Worst first, so that those get the room for a label. */
-  #alertsIn(start, end, data) {
+  alertsIn(start, end, alerts) {
     const isOwn = (alert) => alert.signals.some((name) => this.signals.includes(name));
-    const inside = data.alerts.filter(
+    const inside = alerts.filter(
       (alert) => isOwn(alert) && start <= ms(alert.raised) && ms(alert.raised) <= end,
     );
     return inside.sort((a, b) => MARKS[b.priority].length - MARKS[a.priority].length);
-  }
-
-  #drawOverview() {
-    const { pen, width, height } = surface(this.overview);
-    const { start, end, name, signals } = this.#context;
-    if (!signals[name]) return;
-    const [x, bottom] = [linear(start, end, LEFT, width - RIGHT), height - 18];
-    const [low, high] = valueRange([signals[name]], start, end);
-    pen.fillStyle = colour("sunken");
-    pen.fillRect(LEFT, 0, width - LEFT - RIGHT, bottom);
-    pen.globalAlpha = 0.8;
-    if (low <= high)
-      drawTrace(
-        pen,
-        { name, ...signals[name] },
-        { start, end, x, y: linear(low - 1e-6, high + 1e-6, bottom - 6, 8) },
-      );
-    pen.globalAlpha = 1;
-    pen.clearRect(0, 0, LEFT, height);
-    for (const alert of this.#alertsIn(start, end, this.#context).reverse()) {
-      pen.fillStyle = colour(`${alert.priority}-text`);
-      pen.fillRect(x(ms(alert.raised)) - 1, 0, 2, 3 * MARKS[alert.priority].length);
-    }
-    for (const [time, text] of timeTicks(start, end, width / 100))
-      if (x(time) < width - 28) label(pen, text, x(time), bottom + 10, "center");
-    const [from, to] = this.range.map((time) => Math.min(Math.max(x(time), LEFT), width - RIGHT));
-    Object.assign(pen, {
-      fillStyle: colour("accent"),
-      strokeStyle: colour("accent"),
-      lineWidth: 1.5,
-      globalAlpha: 0.15,
-    });
-    pen.fillRect(from, 1, Math.max(to - from, 3), bottom - 2);
-    pen.globalAlpha = 1;
-    pen.strokeRect(from, 1, Math.max(to - from, 3), bottom - 2);
   }
 
   /** The range shown or, under the pointer, the values and verdicts there. */
