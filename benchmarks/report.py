@@ -32,7 +32,7 @@ def write_inputs(folder):
 
     tables = (pd.read_csv(path) for path in sorted((recordings() / "azt1d").glob("*.csv")))
     people = [t.drop_duplicates("EventDateTime")["CGM"].dropna() for t in tables if "CGM" in t]
-    for days in (90, 900):
+    for days in (1, 90, 900):
         glucose = np.resize(np.concatenate(people), 288 * days).astype(int)
         times = pd.date_range("2024-01-01", periods=len(glucose), freq="5min")
         table = pd.DataFrame({"time": times, "glucose_mg_dl": glucose})
@@ -86,7 +86,7 @@ def main():
         cost("-c", f"from benchmarks.report import write_inputs; write_inputs({name!r})")
         cost("-c", "import neurokit2")
         print(f"{'':44}{'CPU s':>8}{'MB':>7}{'ratio':>7}")
-        for days, repeats in ((90, 4), (900, 2)):
+        for days, repeats in ((1, 4), (90, 6), (900, 2)):
             path = folder / f"{days}.csv"
             peer = show(f"{days} days: pandas", cost("-c", PEERS[".csv"], path, repeats=repeats))
             for output in ("json", "html"):

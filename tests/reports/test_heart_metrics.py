@@ -5,6 +5,7 @@ import wfdb
 from tests.models.waves import beat_times, draw
 from vitalward import read_recording
 from vitalward.reports.heart_metrics import HeartMetrics
+from vitalward.reports.stored_report import with_rhythm
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import SECOND, parse_time
 
@@ -12,8 +13,8 @@ from vitalward.signals.times import SECOND, parse_time
 def metrics(samples, piece=10**9, rate_hz=250):
     whole = Waveform("p", "ecg", 0, rate_hz, samples)
     heart = HeartMetrics(0, whole.end_ns)
-    for first in range(0, len(samples), piece):
-        heart.feed([whole.cut(first, first + piece)])
+    for _, rhythm in with_rhythm([whole.cut(i, i + piece)] for i in range(0, len(samples), piece)):
+        heart.feed(rhythm)
     return heart.finish()
 
 

@@ -12,7 +12,7 @@ from vitalward.models.verdicts import Verdict
 from vitalward.pipeline.spans import Span
 from vitalward.reports.report import Scope, Tally, recording_report
 from vitalward.reports.report_page import report_page
-from vitalward.reports.stored_report import stored_report
+from vitalward.reports.stored_report import stored_report, with_rhythm
 from vitalward.settings import load_settings
 from vitalward.signals.frames import Readings, Waveform
 from vitalward.signals.times import DAY, FOREVER, HOUR, MINUTE, SECOND
@@ -108,12 +108,26 @@ def test_a_stored_patient_has_the_figures_of_the_same_recording(tmp_path):
     assert "Glucose and ECG report" in Page(stored).text
 
 
+def test_only_the_beats_in_the_period_count():
+    ecg = report(ECG, scope=Scope(20 * SECOND, 50 * SECOND)).ecg
+    assert ecg["beats"] == 35
+    assert ecg["recorded_seconds"] == pytest.approx(30, abs=0.3)
+
+
+def test_a_model_that_failed_is_named_at_the_top(monkeypatch):
+    monkeypatch.setattr("vitalward.models.glucose.GlucoseVetting.update", None)
+    made = report(glucose([100, 110]))
+    assert made.as_json()["failures"] == made.failures
+    assert "The glucose model failed, so some of its alerts may be missing." in Page(made).text
+
+
 def test_memory_does_not_grow_with_an_ecg():
     tally = Tally("p", (0, DAY), ALL)
-    tally.feed([ECG])
+    slices = with_rhythm([replace(ECG, start_ns=minute * MINUTE)] for minute in range(201))
+    tally.feed(*next(slices))
     tracemalloc.start()
-    for minute in range(1, 201):
-        tally.feed([replace(ECG, start_ns=minute * MINUTE)])
+    for frames, rhythm in slices:
+        tally.feed(frames, rhythm)
     # Python's own caches fill at their own pace, so only arrays are counted.
     only_arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
     arrays = tracemalloc.take_snapshot().filter_traces(only_arrays).traces

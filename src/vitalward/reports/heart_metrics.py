@@ -1,17 +1,13 @@
 """Heart rate, its variability, pauses and signal quality, summed as an ECG streams past."""
 
 import heapq
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from vitalward.models.beats import BeatDetector
-from vitalward.models.rhythm import Beats, Ticks
+from vitalward.models.rhythm import Beats, Rhythm, Ticks
 from vitalward.reports.glucose_metrics import rounded
 from vitalward.signals.catalogue import TICK_NS
-from vitalward.signals.frames import Waveform
-from vitalward.signals.joining import Joiner
 from vitalward.signals.times import MILLISECOND, NEVER, SECOND, format_time
 
 USABLE_QUALITY = 0.5
@@ -26,13 +22,10 @@ _LEAST_NORMAL_SHARE, _LEAST_NORMAL = 0.5, 10
 
 
 class HeartMetrics:
-    """Call `feed` with each slice of one lead, in order. Its memory is of a fixed size."""
+    """Call `feed` with each slice of one lead's rhythm, in order. Its memory is of a fixed size."""
 
     def __init__(self, start_ns: int, end_ns: int) -> None:
-        self._joiner, self._detector = Joiner(exact=True), BeatDetector()
-        self._joiner.grow(1)
-        self._detector.grow(1)
-        self._start_ns = start_ns
+        self._start_ns, self._end_ns = start_ns, end_ns
         steps = -((start_ns - end_ns) // (_TREND_POINTS * _SHORTEST_TREND_STEP_NS))
         self._step_ns = max(steps, 1) * _SHORTEST_TREND_STEP_NS
         self._recorded, self._usable, self._rated, self._sums = np.zeros((4, _TREND_POINTS))
@@ -44,13 +37,15 @@ class HeartMetrics:
         self._times_ns, self._clear = np.full(4, NEVER), np.zeros(4, bool)
         self._normal, self._changes = np.zeros(3), np.zeros(3)
 
-    def feed(self, frames: Sequence[Waveform]) -> None:
-        segments, _, _ = self._joiner.join_waveforms(np.zeros(len(frames), np.int64), frames)
-        if len(segments.slots):
-            ticks, beats = self._detector.update(segments)
-            self._add_rates(ticks)
-            self._add_pauses(ticks)
-            self._add_intervals(beats)
+    def feed(self, rhythm: Rhythm) -> None:
+        ticks, beats = rhythm.ticks, rhythm.beats
+        ticks = Ticks._make(column[self._within(ticks)] for column in ticks)
+        self._add_rates(ticks)
+        self._add_pauses(ticks)
+        self._add_intervals(Beats._make(column[self._within(beats)] for column in beats))
+
+    def _within(self, own: Ticks | Beats) -> slice:
+        return slice(*np.searchsorted(own.times_ns, (self._start_ns, self._end_ns + 1)))
 
     def _add_rates(self, ticks: Ticks) -> None:
         places = ((ticks.times_ns - self._start_ns) // self._step_ns).clip(0, _TREND_POINTS - 1)

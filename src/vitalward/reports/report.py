@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vitalward.errors import InputError
+from vitalward.models.rhythm import Rhythm
 from vitalward.models.verdicts import Verdict
 from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.replay import replay
@@ -76,8 +77,8 @@ class Tally:
         self._stretches_ns: dict[str, list[list[int]]] = defaultdict(list)
         self._is_empty = True
 
-    def feed(self, frames: Sequence[Frame]) -> None:
-        ecg = []
+    def feed(self, frames: Sequence[Frame], rhythm: Rhythm | None = None) -> None:
+        """`rhythm` is what the beat detector made of the slice's `ecg`."""
         for frame in clip(frames, self._scope.start_ns, self._scope.end_ns):
             self._is_empty = False
             if isinstance(frame, Readings):
@@ -85,11 +86,9 @@ class Tally:
                     self._glucose.append(frame)
             elif frame.signal in REPORTED:
                 self._cover(frame)
-                if frame.signal == "ecg":
-                    ecg.append(frame)
-        if ecg:
+        if rhythm and "ecg" in self._stretches_ns:
             self._heart = self._heart or HeartMetrics(*self._extent_ns)
-            self._heart.feed(ecg)
+            self._heart.feed(rhythm)
 
     def _cover(self, frame: Waveform) -> None:
         stretches = self._stretches_ns[frame.signal]
@@ -168,5 +167,7 @@ def recording_report(
 ) -> Report:
     """All of the recording is judged, so that what precedes the period enrols the models."""
     tally = Tally(patient, extent_ns, scope)
-    run = replay(policy, patient, slices, lambda frames, _: tally.feed(frames))
+    run = replay(
+        policy, patient, slices, lambda frames, made: tally.feed(frames, made.rhythms.get("ecg"))
+    )
     return replace(tally.finish(run.findings.alerts, run.findings.spans), failures=run.cautions())
