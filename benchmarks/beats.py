@@ -1,4 +1,4 @@
-"""Beats and pulses: errors and speed beside the peers, arrhythmia alarms, stopped hearts."""
+"""Beats and pulses: errors and speed beside the peers, and stopped hearts."""
 
 import time
 from collections import defaultdict
@@ -21,11 +21,6 @@ DETECTORS = {
     "vitalward": detect_beats,
     "sleepecg": sleepecg.detect_heartbeats,
     "xqrs": lambda samples, rate_hz: xqrs_detect(samples, rate_hz, verbose=False),
-}
-ALARMS = {
-    "Asystole": lambda ticks: ticks.gap_s >= 4,
-    "Bradycardia": lambda ticks: ticks.rate_per_min < 40,
-    "Tachycardia": lambda ticks: ticks.rate_per_min > 140,
 }
 
 
@@ -99,26 +94,6 @@ def beats_beside_peers():
         print(f"{name:10}{tuning:8}{held:10}{tuning + held:11}{mild:8}{severe:8}{speed:10.0f}")
     rates = ", ".join(f"{wrong[rate_hz]} at {rate_hz} Hz" for rate_hz in (100, 125, 250, 1000))
     print(f"held out, inverted and in µV: {rates}")
-
-
-def alarms():
-    shown, vouched = defaultdict(list), 0
-    for _, record, channels in read("challenge2015"):
-        kind, truth = record.comments
-        if kind not in ALARMS:
-            continue
-        ticks = follow(BeatDetector, lead(channels), record.fs).ticks
-        window = (ticks.times_ns >= 284 * SECOND) & (ticks.times_ns <= 305 * SECOND)
-        active = ALARMS[kind](ticks) & window
-        shown[kind, truth].append(active.any())
-        if (kind, truth) == ("Asystole", "True alarm"):
-            for name in {"PLETH", "ABP"} & set(channels):
-                pulse = follow(PulseDetector, channels[name], record.fs).ticks
-                vouched += (active & (pulse.quality >= 0.8) & (pulse.gap_s < 2)).any()
-    print("\nchallenge2015, limit crossed in 284-305 s")
-    for (kind, truth), crossed in sorted(shown.items()):
-        print(f"{kind:12} {truth:12} {sum(crossed):3} of {len(crossed)}")
-    print(f"good pulses that contradict a true asystole: {vouched}")
 
 
 def stop_ventricles(samples, rate_hz, beats, rng):
@@ -201,7 +176,6 @@ def arrhythmia_cost(patients=2_500, seconds=40):
 
 def main():
     beats_beside_peers()
-    alarms()
     stopped_hearts_and_pulses()
     ward()
     arrhythmia_cost()
