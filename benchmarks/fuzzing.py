@@ -53,11 +53,13 @@ def fuzz(name, seconds):
     import atheris
 
     run, seeds = TARGETS[name]
-    smallest = {}
+    smallest, taken = {}, seeds()
+    count = len(taken)
 
     def try_one(data):
         try:
             if run(data):
+                taken[count:] = [*taken[count:][-2 * count :], data]
                 os.write(sys.stdout.fileno(), b".")  # libFuzzer ends the process without a flush
         except Exception as error:
             ours = [
@@ -73,7 +75,7 @@ def fuzz(name, seconds):
 
     sys.addaudithook(_refuse_sockets)
     corpus, words = Path(sys.argv[-1]), set(EXTREMES)
-    for index, seed in enumerate(seeds()):
+    for index, seed in enumerate(taken):
         run(seed)  # which also imports and compiles what it needs
         (corpus / str(index)).write_bytes(seed)
         words.update(word.decode() for word in re.findall(rb"[A-Za-z_/]{2,20}", seed))
@@ -82,10 +84,12 @@ def fuzz(name, seconds):
     _trace_our_functions(atheris)
 
     def mutate(data, max_size, seed):
-        """Half the time one word becomes another of its kind, which most often still parses."""
+        """libFuzzer's corpus is soon mostly refusals, so half the changes are to an input that was
+        taken. Half of those make one word another of its kind, which most often still parses."""
         rng = random.Random(seed)
-        if seed % 2 or not (spans := [word.span() for word in _WORD.finditer(data)]):
-            return atheris.Mutate(data, max_size)
+        data = rng.choice(taken) if seed & 1 else data
+        if seed & 3 != 3 or not (spans := [word.span() for word in _WORD.finditer(data)]):
+            return atheris.Mutate(data[:max_size], max_size)
         start, stop = rng.choice(spans)
         other = rng.choice(EXTREMES + SIZES if data[start:stop][:1].isdigit() else words)
         return (data[:start] + other.encode() + data[stop:])[:max_size]

@@ -10,4 +10,8 @@ NOT_RUN = {
 }
 
 # A pattern, and the options that make such a command quick. Its output is then not compared.
-SHORTENED = {}
+SHORTENED = {
+    r"assure synthesize": "--rounds 1 --effort 0.02 --unseen 5",
+    r"assure case (?!.*--check)": "--budget 5",
+    r"assure train": "--steps 30",
+}
