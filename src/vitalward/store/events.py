@@ -8,17 +8,19 @@ import json
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, select
 
-from vitalward.settings import Policy
 from vitalward.store import schema
 from vitalward.store.database import append, take_turn, upsert
 from vitalward.store.handling.actions import DAEMON
 from vitalward.store.log import Checkpoint
 from vitalward.store.schema.audit import events, noted_rules
 from vitalward.store.schema.columns import Json
+
+if TYPE_CHECKING:
+    from vitalward.settings import Policy
 
 ALERT, ALERT_REMOVED = "alert", "alert removed"
 _ALERT = schema.alerts.c
@@ -45,7 +47,7 @@ def note_enrolments(connection: Connection, saving: Sequence[Checkpoint], now_ns
             note(connection, DAEMON, "enrolled", patient, now_ns, model=model)
 
 
-def note_rules(connection: Connection, policy: Policy, now_ns: int) -> None:
+def note_rules(connection: Connection, policy: "Policy", now_ns: int) -> None:
     """The rules in force, if they are not those last noted. Patients' limits go in as a hash."""
     rules = {
         name: {

@@ -43,7 +43,7 @@ def status(data_dir: DataDir = DEFAULT_DATA_DIR, output: TableOrJson = "table") 
     with Database(data_dir) as database, database.read() as connection:
         if (count := partitions.count(connection)) == 1:
             raise InputError(f"{database}: is not a cluster's; `vitalward cluster init` makes one")
-        running, _, owners = locks.roll(connection)
+        running, _, owners, _ = locks.roll(connection)
     shares = {name: sorted(p for p in owners if owners[p] == name) for name in sorted(running)}
     unowned = [partition for partition in range(count) if partition not in owners]
     if output == "json":

@@ -1,21 +1,21 @@
 """Nightscout's treatments, and how far each source has been read."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text
+from sqlalchemy import BigInteger, Boolean, Double, Index, Table
 
-from vitalward.store.schema.columns import Json, metadata
+from vitalward.store.schema.columns import Json, key, metadata, required
 
 # A treatment is `waiting` until the record has heard of its last change. Once it has been
 # `counted`, the record may hold it at `time_ns`.
 treatments = Table(
     "nightscout_treatments",
     metadata,
-    Column("patient", Text, primary_key=True),
-    Column("id", Text, primary_key=True),
-    Column("time_ns", BigInteger, nullable=False),
-    Column("document", Json, nullable=False),
-    Column("deleted", Boolean, nullable=False),
-    Column("waiting", Boolean, nullable=False),
-    Column("counted", Boolean, nullable=False),
+    key("patient"),
+    key("id"),
+    required("time_ns", BigInteger),
+    required("document", Json),
+    required("deleted", Boolean),
+    required("waiting", Boolean),
+    required("counted", Boolean),
     Index("nightscout_treatments_by_time", "patient", "time_ns"),
     Index("nightscout_treatments_waiting", "waiting", "patient", "time_ns"),
 )
@@ -23,17 +23,17 @@ treatments = Table(
 doses = Table(
     "nightscout_doses",
     metadata,
-    Column("patient", Text, primary_key=True),
-    Column("time_ns", BigInteger, primary_key=True),
-    Column("signal", Text, primary_key=True),
-    Column("amount", Double, nullable=False),
+    key("patient"),
+    key("time_ns", BigInteger),
+    key("signal"),
+    required("amount", Double),
     sqlite_with_rowid=False,
 )
 
 cursors = Table(
     "nightscout_cursors",
     metadata,
-    Column("patient", Text, primary_key=True),
-    Column("source", Text, primary_key=True),
-    Column("time_ns", BigInteger, nullable=False),
+    key("patient"),
+    key("source"),
+    required("time_ns", BigInteger),
 )
