@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _CSV = ("time", "predicted", "lower", "upper")
+_CSV_ROW = ",".join(f"{{{name}}}" for name in _CSV)
 
 
 @app.command()
@@ -58,16 +59,16 @@ def forecast(
         from vitalward.assurance.training.examples import forecasts_of, person_of
 
         made = forecasts_of(weights, person_of(recording))
-        rows = list(_rows(_after(made, enrolment_ns, recording.patient), step))
+        made = _after(made, enrolment_ns, recording.patient)
         if output == "jsonl":
-            typer.echo("\n".join(json.dumps({"patient": recording.patient, **row}) for row in rows))
+            lines = (json.dumps({"patient": recording.patient} | row) for row in _rows(made, step))
+            typer.echo("\n".join(lines))
             return
-        rows = [row for row in rows if not row.pop("reason")]
+        rows = (row for row in _rows(made, step) if not row.pop("reason"))
         if output == "csv":
-            lines = (",".join(str(row[name]) for name in _CSV) for row in rows)
-            typer.echo("\n".join([",".join(_CSV), *lines]))
+            typer.echo("\n".join([",".join(_CSV), *map(_CSV_ROW.format_map, rows)]))
         else:
-            print_table([{"patient": recording.patient, **row} for row in rows], empty="")
+            print_table([{"patient": recording.patient} | row for row in rows], empty="")
 
     reading.each(show)
 
@@ -94,16 +95,19 @@ def _after(made: "Forecasts", enrolment_ns: int, patient: str) -> "Forecasts":
 
 
 def _rows(made: "Forecasts", step: int) -> Iterator[dict[str, Any]]:
-    from vitalward.models.forecast import REASONS, Reason
+    from vitalward.models.forecast import REASONS
     from vitalward.signals.times import format_time
 
     figures = {name: getattr(made, name)[:, step] for name in _CSV[1:]}
     figures |= {"low_risk_percent": made.low_risk, "assurance_percent": made.assurance}
-    columns = {name: column.astype(float).round(1).tolist() for name, column in figures.items()}
-    columns["trusted"] = (~made.untrusted).tolist()
-    for i, reason in enumerate(made.reason.tolist()):
-        yield {
-            "time": format_time(made.times_ns[i]),
-            **{name: None if reason else column[i] for name, column in columns.items()},
-            "reason": REASONS[Reason(reason)] or None,
-        }
+    columns = [column.astype(float).round(1).tolist() for column in figures.values()]
+    names, unknown = ("time", *figures, "trusted", "reason"), [None] * (len(columns) + 1)
+    for time_ns, reason, *own in zip(
+        made.times_ns.tolist(),
+        made.reason.tolist(),
+        *columns,
+        (~made.untrusted).tolist(),
+        strict=True,
+    ):
+        cells = format_time(time_ns), *(unknown if reason else own), REASONS[reason] or None
+        yield dict(zip(names, cells, strict=True))

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import BUILT_IN, Catalogue
 from vitalward.signals.frames import MISSING_SAMPLE, Frame, Waveform
-from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Spool
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Run, Spool, in_pieces
 from vitalward.signals.recordings.scales import find_scale
 from vitalward.signals.recordings.table_writers import value_texts
 from vitalward.signals.times import DAY, MINUTE, SECOND
@@ -77,7 +77,7 @@ def write_edf(frames: Iterable[Frame], file: BinaryIO, catalogue: Catalogue = BU
     """
     by_name: dict[str, _Channel] = {}
     readings: list[tuple[int, str]] = []
-    for frame in frames:
+    for frame in in_pieces(frames):
         name, unit = frame.signal, catalogue[frame.signal].unit
         if isinstance(frame, Waveform):
             if name not in by_name:

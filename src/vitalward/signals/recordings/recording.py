@@ -105,7 +105,19 @@ class Recording:
 
     def samples(self, signal: str) -> Samples:
         """One whole signal in memory, as `times_ns` and `values`. NaN is a missing sample."""
-        return joined([Samples(frame.times_ns, frame.values) for frame in self.stretches(signal)])
+        if signal not in self._runs:
+            return joined([Samples(f.times_ns, f.values) for f in self.stretches(signal)])
+        count, at = sum(run.count for run in self._runs[signal]), 0
+        times_ns, values = np.empty(count, np.int64), np.empty(count)
+        for run in self._runs[signal]:
+            for first in range(0, run.count, BLOCK_SAMPLES):
+                stop = min(first + BLOCK_SAMPLES, run.count)
+                own = slice(at + first, at + stop)
+                times_ns[own] = np.rint(np.arange(first, stop) * (SECOND / run.rate_hz))
+                times_ns[own] += run.start_ns
+                values[own] = run.read(first, stop)
+            at += run.count
+        return Samples(times_ns, values)
 
     def _merge(self, name: str, files: Sequence[Contents]) -> None:
         signal = self._catalogue[name]

@@ -7,19 +7,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vitalward.signals.frames import Frame, Waveform
 from vitalward.signals.times import SECOND
 
 Values = NDArray[np.float64]
 Times = NDArray[np.int64]
 Read = Callable[[int, int], Values]
 Decode = Callable[[int], Sequence[Values]]
+AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
 # Files are decoded in blocks of about this many samples, over all their channels.
 BLOCK_SAMPLES = 2**19
+_PIECE_SAMPLES = 2**16
 
 # At 250 Hz this is 20 ms, a fifth of a QRS complex: a bridge cannot hide a beat or invent one.
 MAX_BRIDGED_SAMPLES = 5
@@ -79,6 +83,14 @@ def from_blocks(decode: Decode, channel: int, size: int) -> Read:
         )
 
     return read
+
+
+def in_pieces(frames: Iterable[AnyFrame]) -> Iterator[AnyFrame]:
+    """Long frames cut up, so that a writer's working copies stay small."""
+    for frame in frames:
+        count = len(frame.samples if isinstance(frame, Waveform) else frame.values)
+        for first in range(0, count, _PIECE_SAMPLES):
+            yield cast(AnyFrame, frame.cut(first, first + _PIECE_SAMPLES))
 
 
 class Spool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from vitalward.signals.catalogue import BUILT_IN, Catalogue
 from vitalward.signals.frames import ABOVE_RANGE, BELOW_RANGE, Frame, Waveform
-from vitalward.signals.recordings.runs import Times, Values
+from vitalward.signals.recordings.runs import Times, Values, in_pieces
 from vitalward.signals.times import MILLISECOND, SECOND
 
 _GLUCOSE_COLUMNS = {
@@ -30,11 +30,11 @@ def write_csv(
 ) -> None:
     """Write one signal's frames, in time order, as `time,value,signal,unit,rate_hz`.
 
-    A missing value is empty, and so is the rate of readings. Memory holds one frame at a time.
+    A missing value is empty, and so is the rate of readings.
     `with_codec` adds `reconstructed`: the lossy codec, or nothing where the samples are exact.
     """
     file.write(f"time,value,signal,unit,rate_hz{',reconstructed' * with_codec}\n")
-    for frame in frames:
+    for frame in in_pieces(frames):
         is_waveform = isinstance(frame, Waveform)
         rate = repr(float(frame.rate_hz)) if isinstance(frame, Waveform) else ""
         tail = f"{csv_cell(frame.signal)},{csv_cell(catalogue[frame.signal].unit)},{rate}"

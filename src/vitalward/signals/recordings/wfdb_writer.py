@@ -10,7 +10,7 @@ import numpy as np
 from vitalward.errors import InputError
 from vitalward.signals.catalogue import BUILT_IN
 from vitalward.signals.frames import Waveform
-from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Spool
+from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Spool, in_pieces
 from vitalward.signals.recordings.scales import LARGEST_16, LARGEST_32, Scale, find_scale
 from vitalward.signals.times import SECOND
 
@@ -27,7 +27,7 @@ def write_wfdb(frames: Iterable[Waveform], header: Path) -> None:
     if not re.fullmatch(r"[\w-]+", header.stem, re.ASCII):
         raise InputError(f"{header}: name a WFDB record with letters, digits, _ and - only")
     spool, first, filled = Spool(), None, 0
-    for frame in frames:
+    for frame in in_pieces(frames):
         first = first or frame
         if frame.rate_hz != first.rate_hz:
             raise InputError(f"{frame.signal} changes its rate, which WFDB cannot hold: write CSV")
