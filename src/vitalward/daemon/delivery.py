@@ -71,6 +71,10 @@ class Delivery:
         outbox.add(connection, fed)
         pending.add(connection, routed)
 
+    def is_fed(self) -> bool:
+        """Whether the MQTT subscribers have been sent everything."""
+        return self._feed.idle.is_set()
+
     def wake(self) -> None:
         for channel in self.channels:
             channel.idle.clear()

@@ -67,6 +67,8 @@ class Future:
         for frame in frames:
             end_ns = frame.end_ns
             (batch.future if end_ns > limit_ns else batch.present).append(frame)
+            if end_ns <= limit_ns and not ahead:
+                continue
             stream = frame.patient, frame.signal
             if end_ns > limit_ns and stream not in ahead:
                 ahead[stream] = _alert(frame, now_ns)

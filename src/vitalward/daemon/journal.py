@@ -17,7 +17,7 @@ from vitalward.pipeline.spans import Span, span_of
 from vitalward.settings import Policy
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import DERIVED
-from vitalward.signals.frames import Frame, Readings
+from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.overlaps import runs
 from vitalward.signals.times import FOREVER, NEVER, SECOND
 from vitalward.store import alerts, aside, backfill, blocks, log, samples, verdicts
@@ -208,10 +208,11 @@ class Journal:
     ) -> None:
         for name in series.keys() & TRENDS.keys():
             slots, times_ns, values = series[name]
-            for i in np.flatnonzero((times_ns % TRENDS[name] == 0) & ~np.isnan(values)):
-                patient = patients[slots[i]]
-                trend = Readings(patient, name, times_ns[[i]], np.round(values[[i]], 1))
-                self._tail(patient, clock_s).frames.append(trend)
+            kept = np.flatnonzero((times_ns % TRENDS[name] == 0) & ~np.isnan(values))
+            rows = slots[kept].tolist(), times_ns[kept, None], np.round(values[kept, None], 1)
+            for slot, time_ns, value in zip(*rows, strict=True):
+                trend = Readings(patients[slot], name, time_ns, value)
+                self._tail(trend.patient, clock_s).frames.append(trend)
 
     def _tail(self, patient: str, clock_s: float) -> _Tail:
         if patient not in self._tails:
@@ -225,7 +226,7 @@ class Journal:
         for frame in frames:
             tail = tails.get(frame.patient) or self._tail(frame.patient, clock_s)
             tail.frames.append(frame)
-            cost = _FRAME_COST + len(frame.values if isinstance(frame, Readings) else frame.samples)
+            cost = _FRAME_COST + len(frame.samples if isinstance(frame, Waveform) else frame.values)
             tail.cost += cost
             total += cost
         return total

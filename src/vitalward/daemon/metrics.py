@@ -1,9 +1,13 @@
 """Prometheus metrics. No label names a patient, because /metrics needs no login."""
 
+import collections
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from vitalward.signals.frames import Frame
 from vitalward.signals.wire import Reason
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -47,6 +51,11 @@ class Metrics:
             buckets=_SECONDS,
             registry=self.registry,
         )
+
+    def count_frames(self, present: Iterable[Frame], future: int) -> None:
+        self.future.inc(future)
+        for signal, count in collections.Counter(map(attrgetter("signal"), present)).items():
+            self.frames.labels(signal).inc(count)
 
     def counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"vitalward_{name}", text, labels, registry=self.registry)

@@ -6,14 +6,12 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any, Self
 
 import msgspec
-from sqlalchemy import select
-from sqlalchemy.exc import DBAPIError
 
-from vitalward.daemon import upkeep
+from vitalward.daemon import doorkeeper, erasing, retention, systemd
 from vitalward.daemon.cluster.forwarding import Forwarding
 from vitalward.daemon.cluster.sessions import Sessions
 from vitalward.daemon.cluster.worker import Worker, name_of
@@ -32,7 +30,7 @@ from vitalward.daemon.listening import (
 )
 from vitalward.daemon.metrics import Metrics
 from vitalward.daemon.mqtt.broker import Broker
-from vitalward.daemon.mqtt.endpoint import Endpoint, Identity
+from vitalward.daemon.mqtt.endpoint import Endpoint
 from vitalward.daemon.nightscout import Followers
 from vitalward.daemon.release import Release
 from vitalward.daemon.storage import Storage
@@ -43,7 +41,7 @@ from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.warming import warm_up
 from vitalward.settings import Policy, Settings
 from vitalward.settings.cluster import LEASE_S
-from vitalward.store import accounts, events, partitions, schema
+from vitalward.store import events, partitions
 from vitalward.store.database import address_in, point
 from vitalward.store.handling import care
 from vitalward.store.handling.terms import Terms
@@ -52,9 +50,11 @@ from vitalward.store.partitions import Share
 
 log = logging.getLogger(__name__)
 
-REVOCATIONS_EVERY_S = 1.0
 DRAIN_S = 3.0
 LEADING_EVERY_S = 0.1
+# More than a batch makes and frees. With Python's own threshold, each batch's objects would count
+# towards a full collection, which stops a full ward for 100 ms.
+COLLECT_AFTER_OBJECTS = 20_000
 
 
 class Daemon:
@@ -79,7 +79,7 @@ class Daemon:
         self.share = Share()
         self.url = ""
         self._reread, self._stopped = reread, stopped
-        self.logins = Logins(self._live_hashes, self.metrics)
+        self.logins = Logins(lambda: doorkeeper.live_hashes(self.storage.database), self.metrics)
         self.transport: Endpoint | Broker | Sessions = self._transport()
         own_address(settings, "http")  # these are refused before a store is made
         server_tls(settings)
@@ -116,6 +116,7 @@ class Daemon:
             gc.unfreeze()
             gc.collect()
             gc.freeze()
+            gc.set_threshold(COLLECT_AFTER_OBJECTS)
             key_file = ward.keyring.key_file
             if auditing := key_file and Auditing(self.storage, key_file):
                 stack.push_async_callback(auditing.catch_up)
@@ -160,12 +161,14 @@ class Daemon:
         self.spawn(self.release.run(), "the release to the health record")
         self.spawn(self.nightscout.run(), "following Nightscout")
         self.spawn(ward.keyring.run(), "following the keys")
-        for name, work in upkeep.tasks(self):
-            self.spawn(work, name)
+        self.spawn(systemd.report(self), "reporting to systemd")
+        self.spawn(retention.run(self), "retention")
+        self.spawn(erasing.run(self), "erasing")
         if self.worker:
             self.spawn(self.worker.run(ward), "taking over partitions")
         if isinstance(self.transport, Endpoint):
-            self.spawn(self._drop_revoked(self.transport), "revocations")
+            dropping = doorkeeper.drop_revoked(self.storage.database, self.transport)
+            self.spawn(dropping, "revocations")
 
     async def until_leading(self) -> None:
         """For a job that is done once for the ward. A daemon then leads until it stops."""
@@ -261,43 +264,14 @@ class Daemon:
             return Broker(broker_addresses(settings)[0], client_id=settings.broker_client_id)
         return Endpoint(
             *own_address(settings, "listen"),
-            authenticate=self._authenticate,
+            authenticate=lambda *login: doorkeeper.authenticate(self.storage.database, *login),
             count_refusal=lambda reason: self.metrics.refused.labels(reason).inc(),
             active_alerts=self._active_alerts,
             tls=server_tls(settings),
             logins=self.logins,
         )
 
-    def _live_hashes(self) -> set[bytes]:
-        with suppress(DBAPIError), self.storage.database.read() as connection:
-            open_sessions = connection.scalars(select(schema.access.sessions.c.secret_hash))
-            return {*open_sessions, *accounts.live_hashes(connection)}
-        return set()
-
-    def _authenticate(self, username: str, password: str) -> Identity | None:
-        if "\0" in username:  # which PostgreSQL would not even look up
-            return None
-        with suppress(DBAPIError), self.storage.database.read() as connection:
-            if device := accounts.device_with(connection, username, password):
-                return Identity(device.username, device.patient)
-            user = accounts.user_with(connection, password)
-            return _identity(user) if user else None
-        raise ConnectionError("the store is failing")
-
     def _active_alerts(self) -> Iterator[tuple[str, bytes]]:
         for case in list(self.ward.screen.cases.values()) if self.ward else ():
             if case.alert.resolved_ns is None:
                 yield case.alert.patient, msgspec.json.encode(case.as_json() | {"events": []})
-
-    async def _drop_revoked(self, endpoint: Endpoint) -> None:
-        while True:
-            await asyncio.sleep(REVOCATIONS_EVERY_S)
-            with suppress(DBAPIError), self.storage.database.read() as connection:
-                revoked = {device.username for device in accounts.devices(connection, revoked=True)}
-                users = {_identity(u) for u in accounts.users(connection) if not u.revoked_ns}
-                endpoint.drop(lambda who: who.name in revoked if who.patient else who not in users)  # noqa: B023
-
-
-def _identity(user: accounts.User) -> Identity:
-    """A name that was revoked and given out again is another identity."""
-    return Identity(f"{user.name}/{user.added_ns}")

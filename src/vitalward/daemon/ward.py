@@ -3,18 +3,17 @@
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from vitalward.daemon import journal
+from vitalward.daemon import journal, submissions
 from vitalward.daemon.conditions import Conditions
 from vitalward.daemon.delivery import Delivery, unstored
 from vitalward.daemon.future import Future
+from vitalward.daemon.gathering import Gathering
 from vitalward.daemon.handling.following import Following
 from vitalward.daemon.handling.screen import Screen, View
 from vitalward.daemon.health import BROKER_AWAY, Health
@@ -42,20 +41,10 @@ from vitalward.store.partitions import Share
 
 log = logging.getLogger(__name__)
 
-# A batch has a fixed cost, so batches start this far apart, but only while more messages keep
-# coming: a sender that waits for its acknowledgements must not also wait for us.
-GATHER_S = 0.12
-GATHER_PAUSE_S = 0.003
-GATHER_MOST = 800
-# With no messages, time still passes for staleness and checkpoints.
-IDLE_TICK_S = 0.25
 HISTORY_SHARE_S = 0.015
-
-MOST_SUBMISSIONS = 256
 RETRY_S = 1.0
 # A batch that takes this long is stuck, as on a disk that no longer answers.
 STUCK_S = 30.0
-_NOT_OURS = "the patient is changing hands between workers"
 
 Listener = Callable[[Sequence[Frame], Outcome, Sequence[StoredAlert]], None]
 
@@ -97,10 +86,10 @@ class Ward:
         self.impair = self._health.impair
         self._future = Future(storage.database, self.active.values(), self.share.owns)
         self._reports: list[Alert] = list(stopped)
-        self._submitted: list[tuple[Sequence[Frame], asyncio.Future[None]]] = []
-        self._idle: asyncio.Timeout | None = None
+        self._submitted = submissions.Submissions()
+        self._gathering = Gathering(transport, delivery.is_fed)
         self._stopping = self._has_turned = self._is_ahead_of_store = False
-        self._turned_s = self._taken_s = self.stirred_s = time.monotonic()
+        self._turned_s = self.stirred_s = time.monotonic()
         self.unpacker = Unpacker(self, storage, metrics)
         self.keyring = Keyring(storage, settings.key_file, can_turn_away=not settings.broker)
         self.pairings = Pairings(self.keyring, storage, transport, metrics, journal_)
@@ -127,10 +116,7 @@ class Ward:
         else:
             self.journal.drop(moved)
             self._reports = [a for a in self._reports if not moved.owns(a.patient)]
-            for frames, committed in self._submitted:
-                if any(moved.owns(frame.patient) for frame in frames) and not committed.done():
-                    committed.set_exception(ConnectionError(_NOT_OURS))
-            self._submitted = [one for one in self._submitted if not one[1].done()]
+            self._submitted.turn_away(moved.owns)
         database = self._storage.database
         with database.read() as connection:
             self.active = self._own(alerts.active(connection))
@@ -171,7 +157,7 @@ class Ward:
         """Have alerts that changed outside a batch committed with the next."""
         self._reports += reports
         if reports:
-            self._wake()
+            self._gathering.wake()
 
     def end_alerts(self, patient: str, action: str) -> None:
         """A "pause" ends a patient's SignalStale alerts, and a "discharge" ends them all."""
@@ -186,37 +172,28 @@ class Ward:
             lasting = (alert for alert in self.active.values() if alert.id not in ids)
             self._future = Future(self._storage.database, lasting, self.share.owns)
 
-    def _wake(self) -> None:
-        if self._idle and not self._idle.expired():
-            self._idle.reschedule(0)
-
     async def submit(self, frames: Sequence[Frame]) -> None:
         """Judge valid frames that did not come by MQTT. Returns once they are committed.
 
-        Raises `Refusal` for a signal that must come sealed or past `max_patients`, and
-        ConnectionError if they cannot be stored now.
+        Raises `Refusal` for an impossible time, for a signal that must come sealed or past
+        `max_patients`, and ConnectionError if they cannot be stored now.
         """
         if not all(self.share.owns(frame.patient) for frame in frames):
-            raise ConnectionError(_NOT_OURS)
+            raise ConnectionError(submissions.NOT_OURS)
         # Packets that were put off passed the keys as they arrived, and come back by this way.
         unchecked = [f for f in frames if not self._is_put_off(f)]
         self._intake.check_unsealed(unchecked, time.time_ns())
         for patient in {frame.patient for frame in frames} - self.pipeline.slots.keys():
             self.admit(patient)
-        if not self._is_storing or len(self._submitted) >= MOST_SUBMISSIONS:
-            raise ConnectionError(self.problem or "too many uploads are waiting")
-        committed = asyncio.get_running_loop().create_future()
-        self._submitted.append((frames, committed))
-        self._wake()
+        if self._stopping or self._health.stopped:
+            raise ConnectionError(self.problem)
+        committed = self._submitted.add(frames)
+        self._gathering.wake()
         await committed
 
     def _is_put_off(self, frame: Frame) -> bool:
         stream = frame.patient, frame.signal
         return isinstance(frame, Waveform) and self.unpacker.is_waiting(stream)
-
-    @property
-    def _is_storing(self) -> bool:
-        return not self._stopping and not self._health.stopped
 
     def stop(self) -> None:
         self._stopping = True
@@ -225,9 +202,10 @@ class Ward:
         """Until `stop`."""
         self.pipeline.awake_ns, self._turned_s = time.time_ns(), time.monotonic()
         while not self._stopping:
-            await self._gather()
+            has_other_work = bool(self._submitted) or self.history.is_due(time.monotonic())
+            await self._gathering.wait(has_other_work=has_other_work)
             async with self.turning:
-                self._is_ahead_of_store, self._taken_s = True, time.monotonic()
+                self._is_ahead_of_store = True
                 try:
                     await self._turn()
                 except DBAPIError as error:  # of a read, half-way through a batch
@@ -251,20 +229,6 @@ class Ward:
             self.journal.save_all_soon()
             await self._batch(self._transport.take())
 
-    async def _gather(self) -> None:
-        transport = self._transport
-        if self._submitted or self.history.is_due(time.monotonic()):
-            await asyncio.sleep(GATHER_PAUSE_S)
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(IDLE_TICK_S) as self._idle:
-                await transport.wait()
-        self._idle = None
-        deadline_s, seen = self._taken_s + GATHER_S, 0
-        while seen < transport.pending < GATHER_MOST and time.monotonic() < deadline_s:
-            seen = transport.pending
-            await asyncio.sleep(GATHER_PAUSE_S)
-
     async def _turn(self) -> None:
         if self._storage.database.is_cut_off:
             return
@@ -281,7 +245,7 @@ class Ward:
     async def _batch(self, messages: Sequence[Message]) -> None:
         conclusion = self._judge_history()
         now_ns, clock_s = time.time_ns(), time.monotonic()
-        submitted, self._submitted = self._submitted, []
+        submitted = self._submitted.take()
         frames = self._intake.decode(messages, now_ns) + [f for own, _ in submitted for f in own]
         sorted_ = self._future.sort(frames, now_ns, clock_s)
         returning = self._discharged_among(sorted_.present)
@@ -319,9 +283,7 @@ class Ward:
         self._transport.acknowledge(messages)
         self.unpacker.committed()
         self.following.in_store = followed
-        for _, committed in submitted:
-            if not committed.done():
-                committed.set_result(None)
+        submissions.confirm(submitted)
         self.journal.forget_moved(writes)
         if conclusion:
             self._reload_active(conclusion.patient)
@@ -331,10 +293,8 @@ class Ward:
                 self.history.note(patient, clock_s)
         if messages:
             self._metrics.messages.inc(len(messages))
-            self._metrics.future.inc(len(sorted_.future))
             self._metrics.batch_seconds.observe(time.monotonic() - clock_s)
-        for signal, count in Counter([frame.signal for frame in sorted_.present]).items():
-            self._metrics.frames.labels(signal).inc(count)
+        self._metrics.count_frames(sorted_.present, len(sorted_.future))
         for listener in self.listeners:
             listener(sorted_.present, outcome, news)
 
