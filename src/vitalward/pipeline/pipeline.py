@@ -10,6 +10,7 @@ import numpy as np
 
 from vitalward.models.glucose import GlucoseTrends
 from vitalward.models.insulin import InsulinBalance
+from vitalward.models.rhythm import Rhythm
 from vitalward.models.verdicts import Ruling
 from vitalward.monitors.alerts import Alert
 from vitalward.monitors.foresight import Outlook
@@ -40,7 +41,7 @@ class Outcome(NamedTuple):
 
     `late` is the slots with samples behind their signal's newest, which were not judged.
     `missed` is the (slot, start, end) of samples that came too late for a rule on several signals.
-    `outlook` is the forecast made at each glucose reading.
+    `outlook` is the forecast made at each glucose reading, and `rhythms` has the beats by signal.
     """
 
     alerts: list[Alert]
@@ -49,6 +50,7 @@ class Outcome(NamedTuple):
     late: set[int]
     missed: list[tuple[int, int, int]]
     outlook: Outlook | None = None
+    rhythms: Mapping[str, Rhythm] = {}
 
 
 class Learner(Protocol):
@@ -175,7 +177,8 @@ class Pipeline:
         seen = as_rules_see(series)
         series |= (matches := self._shaping.update(batch, seen))
         alerts = batch.alerts + self.watch.update(seen | matches, now_ns, outlook)
-        return Outcome(alerts, vetting.rulings, series, batch.late, self.watch.take_late(), outlook)
+        missed = self.watch.take_late()
+        return Outcome(alerts, vetting.rulings, series, batch.late, missed, outlook, batch.rhythms)
 
     def finish(self, now_ns: int) -> Outcome:
         """Stop waiting for anything, because no more will come."""

@@ -1,6 +1,8 @@
 """Rulings become spans of time with one verdict each, and spans annotate alerts."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -60,12 +62,12 @@ def annotate(alert: Alert, spans: Mapping[str, Sequence[Span]]) -> Alert:
 
     That is all a verdict does to an alert that it did not raise.
     """
-    vetting = {
-        signal: span.as_json()
-        for signal in alert.signals
-        for span in spans.get(signal, ())
-        if span.start_ns <= alert.raised_ns < span.end_ns
-    }
+    vetting = {}
+    for signal in alert.signals:
+        own = spans.get(signal, ())
+        begun = bisect_right(own, alert.raised_ns, key=attrgetter("start_ns"))
+        if begun and alert.raised_ns < own[begun - 1].end_ns:
+            vetting[signal] = own[begun - 1].as_json()
     if not vetting:
         return alert
     return msgspec.structs.replace(alert, evidence={**alert.evidence, "vetting": vetting})

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
-from sqlalchemy import ColumnElement, Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, select
 
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Alert, Priority
@@ -18,6 +18,12 @@ from vitalward.store.schema import alerts
 
 URGENCY: dict[Priority, int] = {"low": 0, "medium": 1, "high": 2}
 _AT_ONCE = 5_000  # a query has room for only so many ids
+
+# Two queries, since with OR the index would not narrow the search to the recent alerts.
+_OF_PATIENTS = select(alerts).where(alerts.c.patient.in_(bindparam("patients", expanding=True)))
+_SINCE = _OF_PATIENTS.where(alerts.c.resolved_ns.is_(None)).union_all(
+    _OF_PATIENTS.where(alerts.c.resolved_ns >= bindparam("time"))
+)
 
 
 def urgency(priority: Priority) -> int:
@@ -50,9 +56,16 @@ def find(
     connection: Connection, *conditions: ColumnElement[bool], most: int | None = None
 ) -> list[StoredAlert]:
     """The alerts that meet conditions on `schema.alerts`, newest first."""
-    query = select(alerts).where(*conditions).order_by(alerts.c.raised_ns.desc(), alerts.c.id)
-    rows = connection.execute(query.limit(most))
-    return [msgspec.convert(row, StoredAlert, from_attributes=True) for row in rows]
+    query = select(alerts).where(*conditions)
+    # Asked for an order, SQLite would rather walk a patient's whole history than sort a few rows.
+    if most is not None:
+        query = query.order_by(alerts.c.raised_ns.desc(), alerts.c.id).limit(most)
+    return _newest_first(connection.execute(query))
+
+
+def _newest_first(rows: Iterable[Any]) -> list[StoredAlert]:
+    found = (msgspec.convert(row, StoredAlert, from_attributes=True) for row in rows)
+    return sorted(found, key=lambda alert: (-alert.raised_ns, alert.id))
 
 
 def active(connection: Connection, patient: str | None = None) -> list[StoredAlert]:
@@ -62,8 +75,7 @@ def active(connection: Connection, patient: str | None = None) -> list[StoredAle
 
 def since(connection: Connection, patients: Iterable[str], time_ns: int) -> list[StoredAlert]:
     """Some patients' alerts that had not resolved before a time."""
-    lasting = alerts.c.resolved_ns.is_(None) | (alerts.c.resolved_ns >= time_ns)
-    return find(connection, alerts.c.patient.in_(list(patients)), lasting)
+    return _newest_first(connection.execute(_SINCE, {"patients": list(patients), "time": time_ns}))
 
 
 def annotated(connection: Connection, alert: StoredAlert) -> StoredAlert:

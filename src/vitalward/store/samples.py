@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,6 +22,8 @@ from vitalward.store.schema import blocks, readings, streams
 _BLOCK_NS = 2 * MINUTE
 LONGEST_FRAME_NS = MINUTE
 _REACH_NS = _BLOCK_NS + LONGEST_FRAME_NS + SECOND
+
+_START = attrgetter("start_ns")
 
 
 def _of_stream(table: Any) -> Any:
@@ -69,10 +72,14 @@ def add(connection: Connection, frames: Iterable[Frame]) -> Added:
             new += more
         if new:
             names = {"patient": patient, "signal": signal}
-            block_rows += [names | row for row in _block_rows(new)]
-            reading_rows += [names | row for row in _reading_rows(new)]
-            lossy += [(patient, signal, one) for one in reconstructed.in_frames(new)]
-            first_ns, last_ns = extent(new)
+            waves = [frame for frame in new if isinstance(frame, Waveform)]
+            if waves:
+                block_rows += [names | row for row in _block_rows(waves)]
+                lossy += [(patient, signal, one) for one in reconstructed.in_frames(waves)]
+            if len(waves) < len(new):
+                reading_rows += [names | row for row in _reading_rows(new)]
+            # Frames that came in order end in order.
+            first_ns, last_ns = extent(new if behind else [min(new, key=_START), new[-1]])
             bounds = {"start_ns": min(start_ns, first_ns), "end_ns": max(end_ns, last_ns)}
             stream_rows.append(names | bounds)
     append(connection, blocks, block_rows)
@@ -92,17 +99,20 @@ def part_in_order(frames: list[Frame], end_ns: int) -> tuple[list[Frame], list[F
     ends_ns = np.array([end_ns, *(frame.end_ns for frame in frames)])
     allowed_ns = overlap_ns(ends_ns[1:] - starts_ns) * [isinstance(f, Waveform) for f in frames]
     behind = (np.maximum.accumulate(ends_ns[:-1]) - starts_ns > allowed_ns).tolist()
+    if not any(behind):
+        return list(frames), []
     pairs = list(zip(frames, behind, strict=True))
     return [frame for frame, late in pairs if not late], [frame for frame, late in pairs if late]
 
 
-def _block_rows(frames: list[Frame]) -> Iterator[dict[str, Any]]:
+def _block_rows(frames: list[Waveform]) -> Iterator[dict[str, Any]]:
     pieces: list[Frame] = []
     for frame in frames:
-        if isinstance(frame, Waveform):
-            count, most = len(frame.samples), int(frame.rate_hz * LONGEST_FRAME_NS / SECOND)
-            cuts = (frame.cut(first, first + most) for first in range(0, count, most))
-            pieces += [frame] if count <= most else cuts
+        count, most = len(frame.samples), frame.rate_hz * (LONGEST_FRAME_NS // SECOND)
+        if count <= most:
+            pieces.append(frame)
+        else:
+            pieces += (frame.cut(first, first + int(most)) for first in range(0, count, int(most)))
     for run in cast(list[list[Waveform]], runs(pieces, 2 * JITTER_NS, _BLOCK_NS)):
         low, high = _range(run)
         yield {
@@ -118,7 +128,8 @@ def _range(run: list[Waveform]) -> tuple[float | None, float | None]:
     gain = run[0].gain
     if gain and all(frame.gain == gain for frame in run):
         counts = np.concatenate([frame.samples for frame in run])
-        values = counts[counts != MISSING_SAMPLE] * gain
+        known = counts if counts.min() != MISSING_SAMPLE else counts[counts != MISSING_SAMPLE]
+        values = np.array([known.min(), known.max()]) * gain if len(known) else known
     else:
         values = np.concatenate([frame.values for frame in run])
         values = values[~np.isnan(values)]

@@ -145,6 +145,7 @@ alerts = Table(
     required("history", Boolean),
     required("withdrawn", Boolean),
     Index("alerts_by_patient", "patient", "resolved_ns"),
+    Index("alerts_by_patient_and_time", "patient", "raised_ns"),
     Index("alerts_by_resolution", "resolved_ns"),
     Index("alerts_by_time", "raised_ns"),
 )
