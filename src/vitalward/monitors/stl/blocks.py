@@ -44,9 +44,10 @@ def make_room(program: Any, header: int, wanted: int) -> None:
     """Drop the rows that no node needs, and leave room in proportion to the rest."""
     stream, oldest = stream_at(header), stream_at(header).oldest
     live, room, block = stream.rows - oldest, stream.room, stream.block
-    needed = live + live // 2 + wanted + SPARE_ROWS
+    spare = live // 2 if program.streams == 1 else live // 6  # a fleet's memory matters more
+    needed = live + spare + wanted + SPARE_ROWS
     if room < needed or room > 8 * needed + MIN_ROOM:
-        room = min(max(needed + live // 2 + wanted, MIN_ROOM), 2 * program.max_rows + SPARE_ROWS)
+        room = min(max(needed + spare + wanted, MIN_ROOM), 2 * program.max_rows + SPARE_ROWS)
         block = allocate(0, room * program.columns)
     step = program.step
     for lane in range(program.columns if step == 1 else 1):

@@ -51,7 +51,7 @@ from vitalward.signals.times import FOREVER, NEVER
 
 STEP_ROWS = 512  # Few enough that a step's columns stay in the first-level cache.
 # A stream keeps room for a step, so a backlog must not leave thousands with room for a long one.
-FLEET_STEP_ROWS = 16
+FLEET_STEP_ROWS = 8
 ABSENT = 0x7FF8_0000_0A85_E171  # The bits of the NaN that stands for "not in this row".
 
 
