@@ -105,6 +105,8 @@ class LiveWard:
                 time.sleep(0.05)
         while not is_done(2 * len(self._sockets)):
             time.sleep(0.2)
+        # Otherwise the run would measure a backlog and a storm of SignalStale.
+        assert time.time_ns() < self._start_ns + 2 * SECOND, "the machine is too busy to measure on"
 
     def send_due(self):
         patients = len(self._patients)
