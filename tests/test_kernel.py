@@ -4,6 +4,7 @@ import importlib
 import sys
 import tempfile
 
+import numba
 import pytest
 from numba.core import config
 
@@ -92,3 +93,26 @@ def test_an_index_that_names_a_class_of_an_older_release_is_passed_over(start, t
     assert b"Integer" in index
     file.write_bytes(index.replace(b"Integer", b"Removed"))
     assert [start(), start()] == [(42, True), (42, False)]
+
+
+def test_code_without_bounds_checks_is_not_run_when_they_are_asked_for(start, monkeypatch):
+    start()
+    monkeypatch.setattr(config, "BOUNDSCHECK", 1)
+    assert [start(), start()] == [(42, True), (42, False)]
+
+
+def test_a_kernel_that_was_loaded_can_be_compiled_into_its_caller(start):
+    start()
+    assert start() == (42, False)
+    scaled = sys.modules["installed"].scaled
+    assert numba.njit(lambda x: scaled(x) + 1)(21) == 43
+
+
+def test_code_is_stamped_with_the_files_that_were_imported_and_not_later_ones(start, tmp_path):
+    (tmp_path / "installed.py").write_text(SOURCE.format(2))
+    old = importlib.import_module("installed").scaled
+    (tmp_path / "installed.py").write_text(SOURCE.format(3))
+    importlib.import_module("vitalward.kernel")._read.cache_clear()
+    importlib.import_module("vitalward.kernel")._stamp.cache_clear()
+    assert old(21) == 42
+    assert start(3) == (63, True)

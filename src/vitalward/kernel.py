@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
-_IMPORT = re.compile(rb"\nfrom vitalward\.([\w.]+) import (\([^)]*\)|.*)")
+_IMPORT = re.compile(rb"from vitalward\.([\w.]+) import (\([^)]*\)|.*)")
 # Stands for this file in the stamps. Change it with any option that alters the compiled code.
 _OPTIONS_STAMP = 0xC71D790C
 
@@ -66,7 +66,7 @@ def _read(path: str) -> tuple[int, list[str]]:
         return _OPTIONS_STAMP, []
     source = Path(path).read_bytes()
     named = []
-    for module, names in _IMPORT.findall(b"\n" + source):
+    for module, names in _IMPORT.findall(source):
         if file := _module_file(home := module.decode()):
             named.append(file)
             continue

@@ -94,7 +94,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         source = Path(function.__code__.co_filename)
         folders = [self._cache_path, str(source.with_name("__pycache__"))]
-        self._cache_file = _Files(folders, self._impl.filename_base, stamp)
+        # numba's key leaves this setting out, and would give a fuzzer unchecked code.
+        name = self._impl.filename_base + "-checked" * bool(numba.config.BOUNDSCHECK)
+        self._cache_file = _Files(folders, name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Compiled code needs only the runtime. numba would also load its compiler, for 0.2 s."""
