@@ -42,7 +42,7 @@ PACKERS = {
     )
 }
 RULE = """  - alert: Low{0}
-    require: once[0,{0}min](glucose >= 70 mg/dL)
+    require: once[0,{0}min](glucose >= 70)
     kind: physiological
     priority: low
     summary: Low for {0} minutes
@@ -101,7 +101,7 @@ def write_inputs(scale, folder):
     for name, days in (("glucose", 90), ("short", 14)):
         with (folder / f"{name}.csv").open("w") as file:
             write_glucose_table(inputs.diabetes(days * scale), file)
-    for name, hours in (("heart", 2), ("brief", 1 / 6), ("scored", 1)):
+    for name, hours in (("heart", 2), ("brief", 1 / 6), ("short", 1 / 20), ("scored", 1)):
         with (folder / f"{name}.edf").open("wb") as file:
             write_edf(inputs.heart(hours * scale), file)
     public = inputs.public_ecg(2 * scale)
@@ -125,6 +125,7 @@ def of_recordings(scale):
     yield "`report`, glucose", "90 days", "report glucose.csv", PANDAS
     yield "`report --format html`", "90 days", "report glucose.csv --format html", PANDAS
     yield "`report`, ECG", "2 h of mitdb", "report public.hea", SLEEPECG
+    yield "`beats`", "2 h of mitdb", "beats public.hea", SLEEPECG
     yield "`forecast`", "90 days", "forecast glucose.csv --enroll 1d --format csv", PANDAS
     simulate = f"simulate --seed {SEED} --out simulated{{run}}"
     yield "`simulate`, heart", "1 h", f"{simulate}h --signals ecg,ppg --duration {scale:g}h"
@@ -156,7 +157,7 @@ def of_codecs(scale):
             strict=True,
         ):
             yield f"`{verb}`, {codec}", size, f"{verb} {line}", *peer
-    yield "`battery`", "", "battery brief.edf"
+    yield "`battery`, 3 min", "", "battery short.edf"
 
 
 def of_assurance(scale):
@@ -171,7 +172,7 @@ def of_assurance(scale):
     search = f"--patient {SEED} --requirement NoSevereLow"
     budget = f"--method random --budget {100 * scale:g} --out found{{run}}"
     yield "`assure falsify`", "up to 100 runs", f"assure falsify {search} {budget}"
-    yield "`assure risk`", "200 runs", f"assure risk {search} --runs {200 * scale:g}"
+    yield "`assure risk`", "100 runs", f"assure risk {search} --tail 0.3 --runs {100 * scale:g}"
     small = "--rounds 1 --effort 0.05 --unseen 50 --out c{run}.safetensors"
     yield "`assure synthesize --rounds 1 --effort 0.05`", "", f"assure synthesize {small}"
     yield "`assure case --budget 30`", "", "assure case --budget 30 --out case{run}"

@@ -70,7 +70,7 @@ def of_nightscout(scale, daemon, timed):
         return timed(f"/api/v1/{collection}", body=body, headers=headers)
 
     for name, body in (("entries", entries), ("treatments", doses)):
-        size, query = f"500 {name}", f"/api/v1/{name}?count={len(body)}"
+        size, query = f"500 {name}", f"/api/v1/{name}?count=50"
         yield Row(f"Nightscout {name}: upload", size, partial(least, partial(upload, name, body)))
         find = partial(least, partial(timed, query, headers=headers))
-        yield Row(f"Nightscout {name}: query", size, find)
+        yield Row(f"Nightscout {name}: the last 50", size, find)

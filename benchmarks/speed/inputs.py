@@ -25,7 +25,7 @@ START_NS = 1_700_000_000 * SECOND
 MITDB_RATE_HZ, MITDB_GAIN_MV = 360, 1 / 200
 # What a stocked daemon holds at the usual size. Its API takes ranges of up to 92 days.
 STORED_GLUCOSE, STORED_ECG, WARD = "9 days", "2 h", "100 patients"
-STORED_ALERTS, STORE = "1,000 alerts", "all of the above"
+STORED_ALERTS, STORE = "1,000 alerts", "the store"
 _PUBACK_BYTES = 4
 
 

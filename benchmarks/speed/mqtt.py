@@ -33,11 +33,13 @@ LESSON_S, WARM_S, MEASURED_S = 70, 8, 20
 TURN_S = WARM_S + MEASURED_S
 # The daemon takes up new keys and grants within a second.
 TAKEN_UP_S = 1.5
+# Each look at the metrics costs the daemon 2 ms.
+POLL_S = 0.5
 
 
 def rows(scale, folder):
     names = [f"p{n}" for n in range(round(PATIENTS * scale))]
-    span_s = LESSON_S + TURN_S * (len(CODECS) + 3)
+    span_s = LESSON_S + TURN_S * 2 * (len(CODECS) + 5)  # a row may be measured twice
     (ecg,) = inputs.heart(span_s / 3_600, ["ecg"], now_ns() - span_s * SECOND)
     seconds, starts = inputs.by_second(ecg), iter(range(LESSON_S, span_s, TURN_S))
 
@@ -63,20 +65,28 @@ def rows(scale, folder):
         urls = {name: daemon.device_url(name) for name in names}
         devices = {name: parse_url(url).username for name, url in urls.items()}
         sockets = {name: stack.enter_context(log_in(url, name)) for name, url in urls.items()}
-        ours = partial(through_daemon, daemon, sockets)
+
+        def ours(turn, encoding):
+            return through_daemon(daemon, sockets, turn(encoding))
+
+        def peer(encoding):
+            return through_mosquitto(folder / encoding, plain(encoding))
+
         for encoding in ("json", "msgpack"):
-            turn = plain(encoding)
-            peer = partial(through_mosquitto, folder / encoding, turn)
-            yield Row(encoding, SIZE, partial(ours, turn), "Mosquitto, receiving alone", peer)
+            own, theirs = partial(ours, plain, encoding), partial(peer, encoding)
+            yield Row(encoding, SIZE, own, "Mosquitto, receiving alone", theirs)
         with daemon.database.write() as connection:
             for device in devices.values():
                 codecs.allow(connection, device, codecs.LOSSY, "benchmark", now_ns())
         time.sleep(TAKEN_UP_S)
         for codec in CODECS:
-            yield Row(f"packed, {codec}", SIZE, partial(ours, packed(codec)))
+            yield Row(f"packed, {codec}", SIZE, partial(ours, packed, codec))
         sealers = give_keys(daemon, devices)
-        turn = [{n: [sealers[n].seal(*own[n][0])] for n in own} for own in plain("msgpack")]
-        yield Row("sealed msgpack", SIZE, partial(ours, turn))
+
+        def sealed(encoding):
+            return [{n: [sealers[n].seal(*own[n][0])] for n in own} for own in plain(encoding)]
+
+        yield Row("sealed msgpack", SIZE, partial(ours, sealed, "msgpack"))
 
 
 def give_keys(daemon, devices):
@@ -102,7 +112,7 @@ def through_daemon(daemon, sockets, turn):
         payloads = (payload for second in seconds for own in second.values() for _, payload in own)
         count = sum(not is_model(payload) for payload in payloads)
         send(sockets, seconds)
-        until(lambda: daemon.metric("frames_total") >= before + count or time.sleep(0.1))
+        until(lambda: daemon.metric("frames_total") >= before + count or time.sleep(POLL_S), 600)
 
     commit(turn[:WARM_S], daemon.metric("frames_total"))
     work = partial(commit, turn[WARM_S:], daemon.metric("frames_total"))
