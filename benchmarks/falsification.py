@@ -19,6 +19,7 @@ from vitalward.assurance.loop import Loop, days, load_requirements, virtual_pati
 from vitalward.assurance.loop.requirements import robustness
 from vitalward.monitors.stl import parse
 from vitalward.signals.times import HOUR
+from vitalward.simulator.diabetes import STEP_MIN
 
 SEEDS, BUDGET = range(40), 600
 # A rare violation is one beyond the worst of so many random scenarios.
@@ -107,7 +108,7 @@ def exercise_after_a_bolus(patients):
         lows += found.falsified
         starts = {cause.columns[0]: cause.steps.start for cause in found.causes}
         if starts.keys() >= {days.CARBS, days.EFFORT}:
-            gaps_h.append((starts[days.EFFORT] - starts[days.CARBS]) * days.STEP_MIN / 60)
+            gaps_h.append((starts[days.EFFORT] - starts[days.CARBS]) * STEP_MIN / 60)
     return np.array(gaps_h), lows
 
 

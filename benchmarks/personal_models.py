@@ -5,13 +5,12 @@ import sys
 import numpy as np
 
 from benchmarks.diabetes_sets import people, read_person
-from benchmarks.pump_faults import START_NS, joined
+from benchmarks.pump_faults import START_NS
+from vitalward.assurance.data import people as histories
 from vitalward.assurance.personal import fitting
 from vitalward.assurance.personal.diary import SIGNALS, STEPS_A_DAY, make_diary
 from vitalward.assurance.personal.learning import person_of
-from vitalward.signals.recordings.readings import Samples
-from vitalward.signals.times import DAY
-from vitalward.simulator.diabetes import STEP_NS, Diabetes
+from vitalward.simulator.diabetes import STEP_NS
 from vitalward.simulator.person import MODES, draw_person, sensitivities
 from vitalward.simulator.usage import EXPERT_RULES
 
@@ -23,12 +22,9 @@ TRAINING = 14 * STEPS_A_DAY
 
 def lived(person, seed, days):
     """What a person's devices record, and when they exercised."""
-    body, frames, exercise_ns = Diabetes("", [seed], START_NS, person=person), [], []
-    while body.time_ns < START_NS + days * DAY:
-        frames += body.step()
-        if body.exercising:
-            exercise_ns.append((body.time_ns - STEP_NS, body.time_ns))
-    return {f.signal: Samples(f.times_ns, f.values) for f in joined(frames, "")}, exercise_ns
+    history = histories.lived("", person, [seed], days, START_NS)
+    steps_ns = history[histories.EXERCISE].times_ns
+    return history.signals, list(zip(steps_ns, steps_ns + STEP_NS, strict=True))
 
 
 def virtual():

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from vitalward.assurance.data.datasheet import Datasheet, Intended, Profile, read_datasheet
-from vitalward.assurance.data.people import Person, digest
+from vitalward.assurance.data.people import History, digest
 from vitalward.assurance.data.requirements import DataSet
 from vitalward.errors import InputError
 from vitalward.signals.recordings.readings import Samples
@@ -28,7 +28,7 @@ def person(name, **changes):
         "bolus": (MEALS_NS, np.full(30, 5.0)),
         "basal": (np.arange(241) * HOUR, np.ones(241)),
     }
-    return Person(name, {signal: Samples(*own) for signal, own in (signals | changes).items()})
+    return History(name, {signal: Samples(*own) for signal, own in (signals | changes).items()})
 
 
 def unmet(people=None, intended=INTENDED, profiles=PROFILES):

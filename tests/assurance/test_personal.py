@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from tests.simulator.streams import START_NS
 from vitalward import read_recording
+from vitalward.assurance.data import people
 from vitalward.assurance.personal import fitting, mining
 from vitalward.assurance.personal.diary import STEPS_A_DAY, make_diary
 from vitalward.assurance.personal.habits import Slots, learn_therapy, learn_usage
@@ -16,7 +17,7 @@ from vitalward.cli import app
 from vitalward.errors import InputError
 from vitalward.signals.recordings.readings import Samples
 from vitalward.signals.times import DAY, HOUR
-from vitalward.simulator.diabetes import STEP_NS, Diabetes
+from vitalward.simulator.diabetes import STEP_NS
 from vitalward.simulator.person import Modes, draw_person, load_person, sensitivities
 from vitalward.simulator.usage import EXPERT_RULES, IDLE, MEAL
 
@@ -26,17 +27,9 @@ PERSON = draw_person(np.random.default_rng(3))._replace(modes=Modes(2.2, 0.7, (2
 
 @pytest.fixture(scope="module")
 def lived():
-    body, frames, exercise_ns = Diabetes("", [3], START_NS, person=PERSON), [], []
-    while body.time_ns < START_NS + 21 * DAY:
-        frames += body.step()
-        if body.exercising:
-            exercise_ns.append((body.time_ns - STEP_NS, body.time_ns))
-    signals = {
-        name: Samples(*map(np.array, zip(*own, strict=True)))
-        for name in ("glucose", "bolus", "basal", "carbs")
-        if (own := [(f.start_ns, f.values[0]) for f in frames if f.signal == name])
-    }
-    return signals, exercise_ns
+    history = people.lived("", PERSON, [3], 21, START_NS)
+    steps_ns = history[people.EXERCISE].times_ns
+    return history.signals, list(zip(steps_ns, steps_ns + STEP_NS, strict=True))
 
 
 def test_a_fit_recovers_the_sensitivity_of_each_mode_and_the_hours_of_night(lived):

@@ -36,11 +36,11 @@ class Bounded(NamedTuple):
 class Risk:
     """`var` is the robustness that all but the worst `tail` of runs reach; `cvar` their mean.
 
-    Each bound holds with `confidence` on its own. That of `cvar` needs the requirement's floor.
+    Each bound holds with the confidence asked for on its own.
+    That of `cvar` needs the requirement's floor.
     """
 
     robustness: Values
-    confidence: float
     tail: float
     satisfaction: Bounded
     var: Bounded
@@ -106,7 +106,7 @@ def assess(
         shares = betaincinv(ranks[:worst], runs - ranks[:worst] + 1, 1 - doubt / worst)
         least_mean = _tail_mean(np.append(floor, ordered[:worst]), np.append(shares, 1), tail)
     cvar = Bounded(_tail_mean(ordered, ranks / runs, tail), least_mean)
-    return Risk(robustness, confidence, tail, Bounded(good / runs, least_share), var, cvar)
+    return Risk(robustness, tail, Bounded(good / runs, least_share), var, cvar)
 
 
 def _tail_mean(ordered: Values, shares_up_to: Values, tail: float) -> float:

@@ -1,4 +1,4 @@
-"""What `assure falsify`, `synthesize` and `risk` share: options, and a counter on stderr."""
+"""What the `assure` commands share: options, and a counter on stderr."""
 
 import time
 from collections.abc import Callable

@@ -96,10 +96,12 @@ class Trial:
         return total_ns / (end_ns + 1 - start_ns)
 
     def separation(self, candidate: Values, hazards: Sequence[Period]) -> Separation:
-        raised_ns = np.array([alert.raised_ns for alert in self.alerts(candidate)])
-        starts_ns, ends_ns = np.array(hazards).T[..., None]
-        within = (starts_ns <= raised_ns) & (raised_ns <= ends_ns)
-        return Separation(len(hazards), int(within.any(1).sum()), int((~within.any(0)).sum()))
+        raised_ns = np.sort([alert.raised_ns for alert in self.alerts(candidate)])
+        starts_ns, ends_ns = np.array(hazards).T
+        firsts, stops = raised_ns.searchsorted(starts_ns), raised_ns.searchsorted(ends_ns, "right")
+        opened, closed = (np.bincount(at, minlength=len(raised_ns) + 1) for at in (firsts, stops))
+        outside = np.cumsum(opened - closed)[:-1] == 0
+        return Separation(len(hazards), int((firsts < stops).sum()), int(outside.sum()))
 
 
 def tightest(trial: Trial, choices: Mapping[str, list[float]], tolerated: float) -> Values:

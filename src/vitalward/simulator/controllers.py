@@ -50,7 +50,7 @@ def prescribe(p: Physiology) -> Therapy:
     saturation = p.fasting_tissue_mg_kg / (p.km0 + p.fasting_tissue_mg_kg)
     removed_mg_kg = exposure * (p.vmx * saturation + p.kp3)
     return Therapy(
-        basal_u_per_h=round(p.basal_pmol_kg_min * p.weight_kg * 60 / PMOL_PER_U, 2),
+        basal_u_per_h=round(p.basal_u_per_h, 2),
         carbs_g_per_u=removed_mg_kg * p.weight_kg / (1_000 * p.f),
         correction_mg_dl_per_u=removed_mg_kg / (p.vg * (1 + p.k1 / p.k2)),
     )

@@ -24,9 +24,9 @@ Values = NDArray[np.float64]
 
 SIGNALS = ("glucose", "glucose_reference", "bolus", "basal", "carbs")
 
-_STEP_MIN = 5
-STEP_NS = _STEP_MIN * MINUTE
-_MINUTES_NS = np.arange(_STEP_MIN + 1) * MINUTE
+STEP_MIN = 5
+STEP_NS = STEP_MIN * MINUTE
+_MINUTES_NS = np.arange(STEP_MIN + 1) * MINUTE
 _WARM_UP_NS = 6 * HOUR  # unseen, so that the first reading already carries earlier meals and doses
 
 _TREAT_BELOW_MG_DL = 70
@@ -35,11 +35,11 @@ _BETWEEN_TREATMENTS_NS = 15 * MINUTE
 _METER_ERROR = 0.04
 _OWN_BOLUS_ABOVE_MG_DL = 150
 
-SENSITIVITY_SPREAD = 0.3
+_SENSITIVITY_SPREAD = 0.3
 SENSITIVITY_MEMORY_MIN = 360
-DAWN_RESISTANCE = 0.12
-DAWN_NS = 6 * HOUR
-AFTER_EXERCISE_MIN = 240
+_DAWN_RESISTANCE = 0.12
+_DAWN_NS = 6 * HOUR
+_AFTER_EXERCISE_MIN = 240
 
 # A scripted low is an overdose, sized so that the sensor first rounds to 53 at the scripted time.
 _OVERDOSE_LEAD_NS = 2 * HOUR
@@ -79,7 +79,7 @@ class Diabetes:
         self.body = Metabolism(person.physiology if person else draw_physiology(body))
         self._therapy = person.therapy if person else prescribe(self.body.physiology)
         self._routine, self._cgm = Routine(days, person.usage if person else None), Cgm(sensor)
-        self._resistance = Drift([SENSITIVITY_MEMORY_MIN / _STEP_MIN], body)
+        self._resistance = Drift([SENSITIVITY_MEMORY_MIN / STEP_MIN], body)
         self._chances: list[float] = []  # its coming levels, the next one last
         self._lows = sorted((e for e in script if e.kind == "low"), key=lambda low: low.at_ns)
         self._lows_ns = [low.at_ns for low in self._lows]
@@ -120,8 +120,8 @@ class Diabetes:
         given, self.exercising = given or dose, exercising
         if given.bolus_u:
             self.body.inject(given.bolus_u)
-        sensed = self.body.advance(_STEP_MIN, given.basal_u_per_h, self._sensitivity, exercising)
-        sensed *= self._cgm.advance(_STEP_MIN, steady=self._steady(elapsed_ns))
+        sensed = self.body.advance(STEP_MIN, given.basal_u_per_h, self._sensitivity, exercising)
+        sensed *= self._cgm.advance(STEP_MIN, steady=self._steady(elapsed_ns))
         self._sensed_mg_dl = float(sensed[-1])
         frames += self._sample(now_ns, sensed)
         self.time_ns += STEP_NS
@@ -155,9 +155,9 @@ class Diabetes:
             in_mode = float(modes.sensitivity(self.time_ns, since_ns))
             self._sensitivity = in_mode * math.exp(-modes.wander * chance)
             return
-        self._exercised += (exercising - self._exercised) * _STEP_MIN / AFTER_EXERCISE_MIN
-        dawn = math.cos(2 * math.pi * ((self.time_ns - DAWN_NS) % DAY) / DAY)
-        resistance = SENSITIVITY_SPREAD * chance + DAWN_RESISTANCE * dawn - self._exercised
+        self._exercised += (exercising - self._exercised) * STEP_MIN / _AFTER_EXERCISE_MIN
+        dawn = math.cos(2 * math.pi * ((self.time_ns - _DAWN_NS) % DAY) / DAY)
+        resistance = _SENSITIVITY_SPREAD * chance + _DAWN_RESISTANCE * dawn - self._exercised
         self._sensitivity = math.exp(-resistance)
 
     def _steady(self, elapsed_ns: int) -> bool:
@@ -171,8 +171,8 @@ class Diabetes:
         steps = range(elapsed_ns, crossing_ns + 1, STEP_NS)
         ahead_min = (crossing_ns - elapsed_ns) / MINUTE
         cgm = copy.deepcopy(self._cgm)
-        error = [cgm.advance(_STEP_MIN, steady=self._steady(step_ns)) for step_ns in steps][-1][0]
-        minutes = np.arange(len(steps) * _STEP_MIN + 1)
+        error = [cgm.advance(STEP_MIN, steady=self._steady(step_ns)) for step_ns in steps][-1][0]
+        minutes = np.arange(len(steps) * STEP_MIN + 1)
 
         def outlook(bolus_u: float) -> Values:
             body = copy.copy(self.body)

@@ -27,6 +27,7 @@ _UPTAKE_AT_FULL_EFFORT = 1.2  # on top of the uptake at rest
 # insulin depots; then what is left on the plate, and what the stomach has been given of it.
 Q1, Q2, QGUT, GP, GT, GS, IP, IL, X, I1, ID, S1, S2, PLATE, MEAL = range(15)
 FLOWING = S2 + 1
+GLUCOSE_STATES = [GP, GT, GS]
 
 
 class Physiology(NamedTuple):
@@ -70,6 +71,10 @@ class Physiology(NamedTuple):
         return self.m2 + self.m4 - self.m1 * self.m2 / (self.m1 + self.m3)
 
     @property
+    def basal_u_per_h(self) -> float:
+        return self.basal_pmol_kg_min * self.weight_kg * 60 / PMOL_PER_U
+
+    @property
     def fasting_tissue_mg_kg(self) -> float:
         return (self.fcns - self.egp_b + self.k1 * self.fasting_mg_dl * self.vg) / self.k2
 
@@ -104,7 +109,7 @@ class Metabolism:
         vm0 = (p.egp_b - p.fcns) * (p.km0 + gt) / gt
         self.steady = (ib, kp1, vm0)
         self.state = np.zeros(MEAL + 1)
-        self.state[[GP, GT, GS]] = gp, gt, gp
+        self.state[GLUCOSE_STATES] = gp, gt, gp
         self.state[[IP, IL, I1, ID]] = ip, ip * p.m2 / (p.m1 + p.m3), ib, ib
         self.state[[S1, S2]] = s1, s1 * p.kd / p.ka2
 
@@ -122,9 +127,8 @@ class Metabolism:
         self, minutes: int, basal_u_per_h: float, sensitivity: float = 1.0, effort: float = 0.0
     ) -> Values:
         """The glucose under the skin in mg/dL: now, and after each minute. `effort` is 0 to 1."""
-        infusion = basal_u_per_h / 60 * PMOL_PER_U / self.physiology.weight_kg
         trace = np.empty(minutes + 1)
-        inputs = (infusion, float(sensitivity), float(effort))
+        inputs = (float(basal_u_per_h), float(sensitivity), float(effort))
         integrate(self.state, self.physiology, self.steady, inputs, trace)
         return trace
 
@@ -136,9 +140,9 @@ Triple = tuple[float, float, float]
 def slopes(
     x: Values, p: Physiology, steady: Triple, inputs: Triple, bite: float, dx: Values
 ) -> None:
-    """`inputs` are the infusion in pmol/kg/min, the sensitivity and the effort."""
+    """`inputs` are the basal rate in U/h, the sensitivity and the effort."""
     ib, kp1, vm0 = steady
-    infusion, sensitivity, effort = inputs
+    basal_u_per_h, sensitivity, effort = inputs
 
     emptying = p.kmax
     if x[MEAL] > 0:
@@ -164,7 +168,7 @@ def slopes(
     dx[X] = p.p2u * (acting - ib - x[X])
     dx[I1] = p.ki * (acting - x[I1])
     dx[ID] = p.ki * (x[I1] - x[ID])
-    dx[S1] = infusion - (p.kd + p.ka1) * x[S1]
+    dx[S1] = basal_u_per_h / 60 * PMOL_PER_U / p.weight_kg - (p.kd + p.ka1) * x[S1]
     dx[S2] = p.kd * x[S1] - p.ka2 * x[S2]
 
 
@@ -172,6 +176,13 @@ def slopes(
 def serve(x: Values, carbs_g: float) -> None:
     x[PLATE] += 1_000 * carbs_g
     x[MEAL] = x[Q1] + x[Q2]
+
+
+@kernel
+def take_in(x: Values, p: Physiology, carbs_g: float, bolus_u: float) -> None:
+    if carbs_g > 0:
+        serve(x, carbs_g)
+    x[S1] += bolus_u * PMOL_PER_U / p.weight_kg
 
 
 @kernel

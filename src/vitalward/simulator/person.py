@@ -11,15 +11,7 @@ from numpy.typing import NDArray
 from vitalward.errors import InputError
 from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator.controllers import Therapy, prescribe
-from vitalward.simulator.metabolism import (
-    GP,
-    GS,
-    GT,
-    PMOL_PER_U,
-    Metabolism,
-    Physiology,
-    draw_physiology,
-)
+from vitalward.simulator.metabolism import GLUCOSE_STATES, Metabolism, Physiology, draw_physiology
 from vitalward.simulator.usage import Usage, usual_usage
 
 MODES = ("rest", "exercise", "night")
@@ -67,13 +59,12 @@ class Person(NamedTuple):
 
 def sensitivities(physiology: Physiology, modes: Modes) -> dict[str, float]:
     """In each mode, the mg/dL by which a unit lowers glucose in three hours, from 150 mg/dL."""
-    basal_u_per_h = physiology.basal_pmol_kg_min * physiology.weight_kg * 60 / PMOL_PER_U
     ends_mg_dl = []
     for bolus_u in (0, _TRIAL_U):
         body = Metabolism(physiology)
-        body.state[[GP, GT, GS]] *= 150 / physiology.fasting_mg_dl
+        body.state[GLUCOSE_STATES] *= 150 / physiology.fasting_mg_dl
         body.inject(bolus_u)
-        ends_mg_dl.append(float(body.advance(180, basal_u_per_h)[-1]))
+        ends_mg_dl.append(float(body.advance(180, physiology.basal_u_per_h)[-1]))
     at_rest = (ends_mg_dl[0] - ends_mg_dl[1]) / _TRIAL_U
     return dict(zip(MODES, (at_rest, at_rest * modes.exercise, at_rest * modes.night), strict=True))
 

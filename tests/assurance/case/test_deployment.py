@@ -11,7 +11,7 @@ from tests.daemon.running import RunningDaemon
 from vitalward.assurance.case import deployment
 from vitalward.assurance.case.outcomes import Forecaster
 from vitalward.assurance.case.sources import Options, Sources
-from vitalward.assurance.data.people import Person
+from vitalward.assurance.data.people import History
 from vitalward.errors import InputError
 from vitalward.models.verdicts import Verdict
 from vitalward.signals.recordings.readings import Samples
@@ -52,7 +52,7 @@ def judge(recorded, name, **changes):
 
 def with_glucose(recorded, change):
     person = recorded.record[0].person
-    return Person("anna", {**person.signals, "glucose": Samples(*change(*person["glucose"]))})
+    return History("anna", {**person.signals, "glucose": Samples(*change(*person["glucose"]))})
 
 
 @pytest.mark.parametrize("name", ["coverage", "shift", "vetted"])

@@ -11,6 +11,7 @@ from vitalward.assurance import risk
 from vitalward.assurance.case.evidence import Leaf, Plot, Result
 from vitalward.assurance.case.sources import Sources
 from vitalward.assurance.falsification import Falsification, falsify
+from vitalward.assurance.falsification.adversary import ATTACK_MG_DL
 from vitalward.assurance.loop import Loop, Requirement, load_controller, load_requirements
 from vitalward.reports.glucose_metrics import HIGH_MG_DL, LOW_MG_DL
 from vitalward.signals.times import HOUR
@@ -18,7 +19,6 @@ from vitalward.signals.times import HOUR
 _HAZARD = "NoSevereLow"
 _DAYS = 500
 _LEAST_SAFE_SHARE = 0.95
-_SPOOFED_MG_DL = -40, 40
 
 
 def leaves(sources: Sources) -> list[Leaf]:
@@ -55,9 +55,9 @@ def leaves(sources: Sources) -> list[Leaf]:
         Leaf(
             "G2-4",
             "alarm-spoofed",
-            f"The daemon alerts in time when the sensor is off by up to {_SPOOFED_MG_DL[1]} mg/dL",
+            f"The daemon alerts in time when the sensor is off by up to {ATTACK_MG_DL[1]:g} mg/dL",
             (*used, "rules", "model"),
-            partial(missed, vary={"attack_mg_dl": _SPOOFED_MG_DL}),
+            partial(missed, vary={"attack_mg_dl": ATTACK_MG_DL}),
         ),
     ]
     if sources.is_personal:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from vitalward.assurance.case.evidence import Leaf, Plot, Result, Status, weakest
 from vitalward.assurance.case.outcomes import HORIZON_MIN, Outcomes
-from vitalward.assurance.case.sources import EXERCISE, Sources
-from vitalward.assurance.data.people import Person
+from vitalward.assurance.case.sources import Sources
+from vitalward.assurance.data.people import EXERCISE, History
 from vitalward.assurance.data.requirements import DESIDERATA, DataSet
 from vitalward.assurance.verification.properties import ESSENTIAL, PROPERTIES, TIMING, Check
 from vitalward.signals.times import HOUR
@@ -23,7 +23,7 @@ _OF_VERDICT: dict[str, Status] = {"proved": "supported", "counterexample": "refu
 _OF_FINDING: dict[str, Status] = {"met": "supported", "violated": "refuted"}
 
 
-def leaves(sources: Sources, held_out: Callable[[Person], Outcomes]) -> list[Leaf]:
+def leaves(sources: Sources, held_out: Callable[[History], Outcomes]) -> list[Leaf]:
     check = Check(sources.subject, seconds=sources.options.seconds, seed=sources.options.seed)
     scores, data_set = _Scores(sources.people, held_out), cache(partial(_data_set, sources))
     tested, limit = ("model", "data"), f"RMSE is below {RMSE_LIMIT_MG_DL} mg/dL"
@@ -78,7 +78,7 @@ def leaves(sources: Sources, held_out: Callable[[Person], Outcomes]) -> list[Lea
 
 
 class _Scores:
-    def __init__(self, people: Sequence[Person], held_out: Callable[[Person], Outcomes]) -> None:
+    def __init__(self, people: Sequence[History], held_out: Callable[[History], Outcomes]) -> None:
         self._people, self._held_out = people, held_out
 
     def overall(self) -> Result:
@@ -120,7 +120,7 @@ class _Scores:
         summary = f"RMSE {rmse:.1f} against {naive:.1f} mg/dL"
         return Result("supported" if rmse < naive else "refuted", summary)
 
-    def _errors(self, person: Person, after: str | None = None) -> NDArray[np.float64]:
+    def _errors(self, person: History, after: str | None = None) -> NDArray[np.float64]:
         own = self._held_out(person).scored()
         if not after:
             return own.predicted - own.actual
@@ -171,7 +171,7 @@ def _proof(check: Check, name: str) -> Result:
 
 
 def _personalised(
-    check: Check, people: Sequence[Person], held_out: Callable[[Person], Outcomes]
+    check: Check, people: Sequence[History], held_out: Callable[[History], Outcomes]
 ) -> Result:
     statuses, details = list[Status](), []
     for person in people:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.assurance.data.measures import sensed
-from vitalward.assurance.data.people import Person
+from vitalward.assurance.data.people import History
 from vitalward.assurance.training.examples import outcomes, series_of
 from vitalward.assurance.training.plain import amounts_between
 from vitalward.assurance.verification.forecasters import own_subject
@@ -48,13 +48,13 @@ class Forecaster:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._done = subject, dict[int, Outcomes]()
 
-    def outcomes(self, person: Person) -> Outcomes:
+    def outcomes(self, person: History) -> Outcomes:
         """Each forecast is made from the past alone, as the daemon makes it."""
         if id(person) not in self._done:
             self._done[id(person)] = _follow(self._subject, person)
         return self._done[id(person)]
 
-    def held_out(self, person: Person) -> Outcomes:
+    def held_out(self, person: History) -> Outcomes:
         """The last fifth, less any recording that the model says it was fitted on.
 
         Such a recording is known by beginning or ending at the very time of one of these readings.
@@ -67,7 +67,7 @@ class Forecaster:
         return own.where(kept)
 
 
-def _follow(subject: Subject, person: Person) -> Outcomes:
+def _follow(subject: Subject, person: History) -> Outcomes:
     series = {
         name: series_of(times_ns[~np.isnan(values)], values[~np.isnan(values)])
         for name, (times_ns, values) in person.signals.items()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection, func, select
 
-from vitalward.assurance.data.people import SIGNALS, Person, from_frames
+from vitalward.assurance.data.people import SIGNALS, History, from_frames
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.spans import Span
@@ -27,7 +27,7 @@ _READ_NS = 45 * DAY
 class Stored(NamedTuple):
     """`parameters` are the patient's own limits, which have stood since `limits_since_ns`."""
 
-    person: Person
+    person: History
     start_ns: int
     alerts: list[Alert]
     spans: list[Span]

@@ -28,7 +28,6 @@ class Comparison(NamedTuple):
     """`missed` has the start of each violation that no alert covers, and `unfounded` the onset of
     each alert that rtamt finds no violation for."""
 
-    violations: int
     alerts: int
     missed_ns: list[int]
     unfounded_ns: list[int]
@@ -73,12 +72,8 @@ def compare(
     for alert in recent:
         if not possible[(alert.onset_ns <= times_ns) & (times_ns <= alert.raised_ns)].any():
             unfounded_ns.append(alert.onset_ns)
-    missed_ns = times_ns[_starts(certain & ~covered)].tolist()
-    return Comparison(int(_starts(certain).sum()), len(recent), missed_ns, unfounded_ns)
-
-
-def _starts(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return np.diff(flags.astype(np.int8), prepend=0) > 0
+    begins = np.diff((certain & ~covered).astype(np.int8), prepend=0) > 0
+    return Comparison(len(recent), times_ns[begins].tolist(), unfounded_ns)
 
 
 def _spelled(formula: Formula, numbers: Mapping[str, float], step_ns: int, widen: int) -> str:

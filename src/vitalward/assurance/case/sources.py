@@ -20,14 +20,12 @@ from vitalward.assurance.verification.forecasters import load_subject
 from vitalward.assurance.verification.subjects import Subject
 from vitalward.errors import InputError
 from vitalward.settings import Policy, Settings, load_settings
-from vitalward.signals.frames import Frame, Readings
-from vitalward.signals.times import DAY, HOUR
+from vitalward.signals.times import HOUR
 from vitalward.simulator import controllers
-from vitalward.simulator.diabetes import STEP_NS, Diabetes
+from vitalward.simulator.diabetes import STEP_NS
 from vitalward.simulator.person import Person, encode_person, load_person
 
 SIMULATED_DAYS = 30
-EXERCISE = "exercise"  # a signal of simulated people, with a sample in each step of exercise
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -53,7 +51,7 @@ class Sources:
     """Each input is read when first asked for. `recorded` reads the user's files, if any."""
 
     def __init__(
-        self, options: Options, recorded: Callable[[], list[people.Person]] | None
+        self, options: Options, recorded: Callable[[], list[people.History]] | None
     ) -> None:
         self.options, self._recorded = options, recorded
         self.is_simulated = not (recorded or options.data_dir)
@@ -98,13 +96,13 @@ class Sources:
         return read_record(data_dir, self.options.patient) if data_dir else []
 
     @cached_property
-    def people(self) -> list[people.Person]:
+    def people(self) -> list[people.History]:
         if self._recorded:
             return self._recorded()
         if self.record:
             return [stored.person for stored in self.record]
         numbered = enumerate(self.patients.items(), self.options.seed)
-        return [_simulate(name, patient, seed) for seed, (name, patient) in numbered]
+        return [people.lived(*named, (seed, 1), SIMULATED_DAYS) for seed, named in numbered]
 
     @cached_property
     def datasheet(self) -> Datasheet:
@@ -114,7 +112,7 @@ class Sources:
             person.name: Profile(
                 diabetes="type 1",
                 weight_kg=self.patients[person.name].physiology.weight_kg,
-                exercise_hours=len(person[EXERCISE].values) * STEP_NS / HOUR,
+                exercise_hours=len(person[people.EXERCISE].values) * STEP_NS / HOUR,
                 sick_days=0,
             )
             for person in self.people
@@ -129,15 +127,6 @@ class Sources:
     def describe(self, name: str) -> tuple[str, str]:
         """An input's hash, and a few words on it."""
         return INPUTS[name](self)
-
-
-def _simulate(name: str, patient: Person, seed: int) -> people.Person:
-    body, frames = Diabetes(name, (seed, 1), 0, person=patient), list[Frame]()
-    while (now_ns := body.time_ns) < SIMULATED_DAYS * DAY:
-        frames += body.step()
-        if body.exercising and now_ns >= 0:
-            frames.append(Readings(name, EXERCISE, np.array([now_ns]), np.ones(1)))
-    return people.from_frames(name, frames)
 
 
 def _rules(sources: Sources) -> tuple[str, str]:

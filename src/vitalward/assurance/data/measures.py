@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vitalward.assurance.data.people import Person
+from vitalward.assurance.data.people import History
 from vitalward.assurance.verification.subjects import FASTEST_MG_DL_PER_5_MIN
 from vitalward.reports.glucose_metrics import HIGH_MG_DL, LOW_MG_DL
 from vitalward.signals.catalogue import (
@@ -43,7 +43,7 @@ class Measures(NamedTuple):
     stick_errors_percent: list[float]
 
 
-def measure(person: Person) -> Measures:
+def measure(person: History) -> Measures:
     times_ns, mg_dl = sensed(person)
     steps_ns = np.diff(times_ns)
     usual_ns = np.median(steps_ns) if len(steps_ns) else 0
@@ -74,7 +74,7 @@ def measure(person: Person) -> Measures:
     )
 
 
-def sensed(person: Person) -> Samples:
+def sensed(person: History) -> Samples:
     """The glucose readings that have a value, with "Low" and "High" as rules see them."""
     times_ns, values = person["glucose"]
     known = ~np.isnan(values)
@@ -88,7 +88,7 @@ def _events(stands_hours: np.ndarray, is_beyond: np.ndarray) -> int:
     return int((lengths_hours * HOUR >= 0.98 * EVENT_NS).sum())
 
 
-def _most_daily_u(person: Person) -> float:
+def _most_daily_u(person: History) -> float:
     times_ns, rates = person["basal"]
     held_ns = np.minimum(np.diff(times_ns), MEASURED["basal"].hold_ns)
     given = [person["bolus"], person["long_acting"], (times_ns[:-1], rates[:-1] * held_ns / HOUR)]

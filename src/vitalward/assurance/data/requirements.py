@@ -11,7 +11,7 @@ import numpy as np
 
 from vitalward.assurance.data.datasheet import KINDS, SPANS, Datasheet, Profile
 from vitalward.assurance.data.measures import Measures, measure
-from vitalward.assurance.data.people import Person
+from vitalward.assurance.data.people import History
 
 Status = Literal["met", "violated", "unknown", "inapplicable"]
 Judged = tuple[Status, str]
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 
 class DataSet:
-    def __init__(self, people: Sequence[Person], sheet: Datasheet) -> None:
+    def __init__(self, people: Sequence[History], sheet: Datasheet) -> None:
         self.measures = {person.name: measure(person) for person in people}
         self.sheet = sheet
         self._profiles = {name: sheet.people.get(name, Profile()) for name in self.measures}

@@ -9,21 +9,21 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from vitalward.assurance.falsification.adversary import Habits, Range, Scenarios
-from vitalward.assurance.falsification.alarms import warning_min
 from vitalward.assurance.falsification.critical import critical
 from vitalward.assurance.falsification.search import Method, Search
 from vitalward.assurance.loop import Loop, Requirement, Trace
 from vitalward.assurance.loop.days import START, Happening, clock, happenings
 from vitalward.errors import InputError
 from vitalward.monitors.stl import Formula
-from vitalward.settings import Policy
-from vitalward.signals.recordings.table_writers import write_glucose_table
 from vitalward.signals.times import HOUR, format_time
+
+if TYPE_CHECKING:
+    from vitalward.settings import Policy
 
 Outcome = Literal["falsified", "not falsified", "interrupted", "nothing admitted"]
 
@@ -62,6 +62,8 @@ class Falsification:
 
     def save(self, path: Path) -> None:
         """Write the run as a recording that `replay` opens."""
+        from vitalward.signals.recordings.table_writers import write_glucose_table
+
         assert self.trace
         with path.open("w", encoding="utf-8", newline="") as file:
             write_glucose_table(self.trace.frames(path.stem), file)
@@ -101,7 +103,7 @@ def falsify(
     duration_ns: int = 12 * HOUR,
     vary: Mapping[str, Range] | None = None,
     assume: Formula | None = None,
-    missed_by: Policy | None = None,
+    missed_by: "Policy | None" = None,
     alerts: Collection[str] = (),
     progress: Callable[[int], None] = lambda _: None,
 ) -> Falsification:
@@ -118,6 +120,8 @@ def falsify(
     search = Search[Trace](drawn or ranged, requirement.formula, budget, random, assume)
     search.progress = progress
     if missed_by:
+        from vitalward.assurance.falsification.alarms import warning_min  # loads the pipeline
+
         search.excuse = partial(warning_min, missed_by, alerts, requirement.formula)
     search.go("random" if method == "markov" else method)
 

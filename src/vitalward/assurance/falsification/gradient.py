@@ -11,11 +11,13 @@ from vitalward.assurance.falsification.costate import sweep, transitions
 from vitalward.assurance.loop import days, plant
 from vitalward.assurance.loop.closed import LOGGED, TREND_STEPS, TRENDS_AHEAD, Loop, Trace
 from vitalward.assurance.loop.controllers import ask
-from vitalward.assurance.loop.days import ANNOUNCED, CARBS, DAY_COLUMNS, STEP_MIN, Values
+from vitalward.assurance.loop.days import ANNOUNCED, CARBS, DAY_COLUMNS, Values
 from vitalward.assurance.loop.plant import BASAL, BOLUS, READING, STATES
 from vitalward.simulator.cgm import HIGHEST_MG_DL, LOWEST_MG_DL
+from vitalward.simulator.diabetes import STEP_MIN
 from vitalward.simulator.metabolism import (
     EATING_MG_PER_MIN,
+    GLUCOSE_STATES,
     GP,
     GS,
     MEAL,
@@ -74,7 +76,7 @@ def day_gradient(loop: Loop, trace: Trace, slopes: dict[str, Values]) -> tuple[V
 
     total = sweep(np.hstack([_body_steps(loop, trace, logged[:-1]), answer[:-1, 2:]]), direct)
     gradient[:rows] = total[:, states:]
-    start = total[0, plant.GLUCOSE_STATES] @ trace.states[0, plant.GLUCOSE_STATES]
+    start = total[0, GLUCOSE_STATES] @ trace.states[0, GLUCOSE_STATES]
     gradient[0, days.START] = start / log[0, days.START]
     equations = (plant.JACOBIAN_COLUMNS + 1) * rows / _SLOPES_A_STEP
     return gradient, 1 + math.ceil(max(calls, equations) / len(trace.log))

@@ -16,7 +16,7 @@ from vitalward.errors import InputError
 from vitalward.signals.frames import Frame, Readings
 from vitalward.simulator.cgm import as_reported
 from vitalward.simulator.controllers import BasalBolus, Controller
-from vitalward.simulator.metabolism import GP
+from vitalward.simulator.metabolism import GLUCOSE_STATES, GP
 from vitalward.simulator.person import Person
 
 LOGGED = {
@@ -90,21 +90,15 @@ class Trace:
 
 
 def simulate(
-    patients: Sequence[Person], their_days: Values, pump: Pump, *, whole_readings: bool = True
+    patients: Sequence[Person], bodies: Any, their_days: Values, pump: Pump, whole: bool = True
 ) -> list[Trace]:
-    """Run each patient through their day, all in step."""
-    return _simulate(patients, plant.bodies_of(patients), their_days, pump, whole_readings)
-
-
-def _simulate(
-    patients: Sequence[Person], bodies: Any, their_days: Values, pump: Pump, whole: bool
-) -> list[Trace]:
+    """Run each patient through their day, all in step. `bodies` are `plant.bodies_of` them."""
     runs, steps, _ = their_days.shape
     logs, states = np.zeros((runs, steps, plant.LOG_COLUMNS)), np.zeros((runs, steps, plant.STATES))
     logs[:, :, :DAY_COLUMNS] = their_days
     states[:, 0] = bodies["fasting"]
     above_fasting = their_days[:, 0, START] / bodies["fasting_mg_dl"]
-    states[:, 0, plant.GLUCOSE_STATES] *= above_fasting[:, None]
+    states[:, 0, GLUCOSE_STATES] *= above_fasting[:, None]
     for step in range(steps):
         plant.reach(bodies, states, logs, step, whole)
         pump(logs, step)
@@ -136,7 +130,7 @@ class Loop:
                 row[ACTED] = 1
             row[BASAL] = basal_u_per_h
 
-        return _simulate([self.patient], self.bodies, day[None], pump, self.whole_readings)[0]
+        return simulate([self.patient], self.bodies, day[None], pump, self.whole_readings)[0]
 
     def confirm(self, trace: Trace) -> Trace:
         """Run its day again. A controller that remembers other runs makes them all worthless."""

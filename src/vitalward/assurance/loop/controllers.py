@@ -15,7 +15,7 @@ from vitalward.simulator.cgm import HIGHEST_MG_DL, LOWEST_MG_DL
 from vitalward.simulator.controllers import BasalBolus, Controller, Dose, Observation, Therapy
 from vitalward.simulator.diabetes import STEP_NS
 from vitalward.simulator.pump import checked
-from vitalward.simulator.scoring.callables import Fault, blamed, load
+from vitalward.simulator.user_code import Fault, blamed, load
 
 
 def load_controller(name: str | None) -> Callable[[], Controller]:

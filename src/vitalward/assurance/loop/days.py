@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from vitalward.signals.times import FOREVER, MINUTE, parse_time
 from vitalward.simulator.cgm import Cgm
-from vitalward.simulator.diabetes import SENSITIVITY_MEMORY_MIN, STEP_NS
+from vitalward.simulator.diabetes import SENSITIVITY_MEMORY_MIN, STEP_MIN, STEP_NS
 from vitalward.simulator.drift import Drift
 from vitalward.simulator.person import AFTER_EXERCISE_NS, Person, draw_person
 from vitalward.simulator.usage import SLOT_NS
 
 Values = NDArray[np.float64]
 
-STEP_MIN = STEP_NS // MINUTE
 START_NS = parse_time("2027-01-01T06:00:00Z")
 START_MG_DL = (90.0, 180.0)
 _COUNTING_ERROR = 0.2  # the spread of the logarithm of announced over eaten grams

@@ -16,30 +16,25 @@ from vitalward.assurance.loop.days import (
     GAIN,
     OFFSET,
     SENSITIVITY,
-    STEP_MIN,
     Values,
 )
 from vitalward.kernel import kernel
 from vitalward.simulator.cgm import HIGHEST_MG_DL, LOWEST_MG_DL
+from vitalward.simulator.diabetes import STEP_MIN
 from vitalward.simulator.metabolism import (
-    GP,
     GS,
-    GT,
     MEAL,
-    PMOL_PER_U,
-    S1,
     Metabolism,
     Physiology,
     pass_minute,
-    serve,
     slopes,
+    take_in,
 )
 from vitalward.simulator.person import Person
 
 READING, BASAL, BOLUS, ACTED = range(DAY_COLUMNS, DAY_COLUMNS + 4)
 LOG_COLUMNS = ACTED + 1
 STATES = MEAL + 1
-GLUCOSE_STATES = [GP, GT, GS]
 # What the equations take beside the state, in the order of a Jacobian's last columns.
 BY_BITE, BY_BASAL, BY_SENSITIVITY, BY_EFFORT = range(STATES, STATES + 4)
 JACOBIAN_COLUMNS = BY_EFFORT + 1
@@ -58,18 +53,6 @@ def bodies_of(patients: Sequence[Person]) -> Any:
 
 
 @kernel
-def _take_in(x: Values, p: Any, row: Values) -> None:
-    if row[CARBS] > 0:
-        serve(x, row[CARBS])
-    x[S1] += (row[BOLUS] + row[EXTRA_BOLUS]) * PMOL_PER_U / p.weight_kg
-
-
-@kernel
-def _inputs(p: Any, basal_u_per_h: float, sensitivity: float, effort: float) -> Any:
-    return basal_u_per_h / 60 * PMOL_PER_U / p.weight_kg, sensitivity, effort
-
-
-@kernel
 def reach(bodies: Any, states: Values, logs: Values, step: int, whole: bool) -> None:
     """Bring each run from the step before to `step`, and read its sensor.
 
@@ -82,8 +65,8 @@ def reach(bodies: Any, states: Values, logs: Values, step: int, whole: bool) -> 
             row = logs[run, step - 1]
             for i in range(STATES):
                 x[i] = states[run, step - 1, i]
-            _take_in(x, p, row)
-            inputs = _inputs(p, row[BASAL], row[SENSITIVITY], row[EFFORT])
+            take_in(x, p, row[CARBS], row[BOLUS] + row[EXTRA_BOLUS])
+            inputs = row[BASAL], row[SENSITIVITY], row[EFFORT]
             for _ in range(STEP_MIN):
                 pass_minute(x, p, (p.steady[0], p.steady[1], p.steady[2]), inputs, scratch)
         row = logs[run, step]
@@ -102,7 +85,7 @@ def linearise(bodies: Any, states: Values, log: Values, jacobians: Values) -> No
         row = log[step]
         for i in range(STATES):
             v[i] = states[step, i]
-        _take_in(v, p, row)
+        take_in(v, p, row[CARBS], row[BOLUS] + row[EXTRA_BOLUS])
         for i in range(STATES):
             v[i] = (v[i] + states[step + 1, i]) / 2
         v[BY_BASAL], v[BY_SENSITIVITY], v[BY_EFFORT] = row[BASAL], row[SENSITIVITY], row[EFFORT]
@@ -110,7 +93,7 @@ def linearise(bodies: Any, states: Values, log: Values, jacobians: Values) -> No
             was = v[j]
             nudge = _NUDGE * (1 + abs(was)) if j >= 0 else 0.0
             v[j] += nudge
-            inputs = _inputs(p, v[BY_BASAL], v[BY_SENSITIVITY], v[BY_EFFORT])
+            inputs = v[BY_BASAL], v[BY_SENSITIVITY], v[BY_EFFORT]
             slopes(v, p, steady, inputs, v[BY_BITE], rates[min(j + 1, 1)])
             v[j] = was
             for i in range(STATES if j >= 0 else 0):

@@ -7,15 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
-from numpy.typing import NDArray
 
 from vitalward.assurance.personal import mining
-from vitalward.assurance.personal.diary import STEPS_A_DAY, Diary
+from vitalward.assurance.personal.diary import STEPS_A_DAY, Diary, Values
 from vitalward.assurance.personal.tracking import Body, Noise, track
 from vitalward.simulator.metabolism import PMOL_PER_U, Physiology
 from vitalward.simulator.person import Modes, sensitivities
-
-Values = NDArray[np.float64]
 
 # What is fitted: the logarithm of a factor on each group of parameters, with the standard deviation
 # of its prior. The rest cannot be told from these by glucose, and keep their published averages.

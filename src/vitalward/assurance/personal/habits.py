@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from vitalward.assurance.personal.diary import Diary
+from vitalward.assurance.personal.diary import Diary, Values
 from vitalward.errors import InputError
 from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator.controllers import Therapy, prescribe
@@ -22,8 +22,6 @@ from vitalward.simulator.usage import (
     Usage,
     usual_usage,
 )
-
-Values = NDArray[np.float64]
 
 # The simulated person treats lows, and a closed loop gives small boluses, without being told.
 _TREATING_BELOW_MG_DL = 80

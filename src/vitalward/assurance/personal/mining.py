@@ -7,12 +7,11 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from vitalward.assurance.personal.diary import Diary
+from vitalward.assurance.personal.diary import Diary, Values
 from vitalward.assurance.personal.tracking import Body, track
 from vitalward.signals.times import DAY, HOUR
 from vitalward.simulator.person import EXERCISE
 
-Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 # Candidates are tried every 15 minutes, and those of one pass are too far apart to interact.

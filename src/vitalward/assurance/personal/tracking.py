@@ -9,12 +9,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vitalward.assurance.personal.diary import Diary
+from vitalward.assurance.personal.diary import Diary, Values
 from vitalward.kernel import kernel
 from vitalward.simulator.cgm import ERRORS
-from vitalward.simulator.diabetes import SENSITIVITY_MEMORY_MIN
+from vitalward.simulator.diabetes import SENSITIVITY_MEMORY_MIN, STEP_MIN
 from vitalward.simulator.metabolism import (
     GP,
     GS,
@@ -23,28 +22,23 @@ from vitalward.simulator.metabolism import (
     ID,
     MEAL,
     PLATE,
-    PMOL_PER_U,
     Q1,
     Q2,
     QGUT,
-    S1,
     Metabolism,
     Physiology,
     Triple,
     X,
     pass_minute,
-    serve,
+    take_in,
 )
 from vitalward.simulator.person import Modes
 
-Values = NDArray[np.float64]
-
-_STEP_MIN = 5
 # After the body's state come the logarithm of the sensitivity's wander, a flow of glucose that
 # nothing explains, and the sensor's two slow errors. Each fades with its memory.
 _WANDER, _FLOW, _CALIBRATION, _SITE = range(MEAL + 1, MEAL + 5)
 _SLOW_MIN, _FAST_MIN, _WHITE_MIN = ERRORS
-_KEPT = np.exp(-_STEP_MIN / np.array([SENSITIVITY_MEMORY_MIN, 30, _SLOW_MIN, _FAST_MIN]))
+_KEPT = np.exp(-STEP_MIN / np.array([SENSITIVITY_MEMORY_MIN, 30, _SLOW_MIN, _FAST_MIN]))
 # Doses are taken as logged, so the insulin in the depots and the blood is certain.
 _UNCERTAIN = np.array(
     [Q1, Q2, QGUT, GP, GT, GS, X, I1, ID, PLATE, MEAL, *range(_WANDER, _SITE + 1)]
@@ -177,12 +171,9 @@ def _follow(
 
 @kernel
 def _advance(x: Values, p: Physiology, steady: Triple, step: Any, scratch: Values) -> None:
-    if step.carbs:
-        serve(x, step.carbs)
-    x[S1] += step.bolus * PMOL_PER_U / p.weight_kg
-    infusion = step.basal / 60 * PMOL_PER_U / p.weight_kg
-    inputs = (infusion, step.sensitivity * math.exp(x[_WANDER]), step.effort)
-    for _ in range(_STEP_MIN):
+    take_in(x, p, step.carbs, step.bolus)
+    inputs = (step.basal, step.sensitivity * math.exp(x[_WANDER]), step.effort)
+    for _ in range(STEP_MIN):
         x[GP] *= 1 + x[_FLOW]
         pass_minute(x, p, steady, inputs, scratch)
     for i in range(len(_KEPT)):

@@ -8,7 +8,7 @@ import numpy as np
 from vitalward.assurance.loop import Loop, Requirement, Trace, virtual_patient
 from vitalward.assurance.loop.closed import simulate
 from vitalward.assurance.loop.days import ANNOUNCED, Values, drawn_day
-from vitalward.assurance.loop.plant import ACTED, BASAL, BOLUS, READING
+from vitalward.assurance.loop.plant import ACTED, BASAL, BOLUS, READING, bodies_of
 from vitalward.assurance.synthesis.policy import Policy
 from vitalward.signals.times import DAY
 from vitalward.simulator.diabetes import STEP_NS
@@ -68,9 +68,8 @@ class Cohort(NamedTuple):
             rows[:, BASAL], rows[:, BOLUS] = (basal * factor).ravel(), (bolus_u * factor).ravel()
             rows[:, ACTED] = 1
 
-        return simulate(
-            self.patients * len(weights), np.tile(self.days, (len(weights), 1, 1)), pump
-        )
+        patients, days = self.patients * len(weights), np.tile(self.days, (len(weights), 1, 1))
+        return simulate(patients, bodies_of(patients), days, pump)
 
 
 def judge(traces: Sequence[Trace], requirements: Sequence[Requirement]) -> Values:

@@ -13,10 +13,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from vitalward.assurance.loop.closed import TRENDS_AHEAD
-from vitalward.assurance.loop.days import STEP_MIN, Values
+from vitalward.assurance.loop.days import Values
 from vitalward.errors import InputError
 from vitalward.simulator.cgm import HIGHEST_MG_DL, LOWEST_MG_DL
 from vitalward.simulator.controllers import Dose, Observation
+from vitalward.simulator.diabetes import STEP_MIN
 
 _FORMAT = {"format": "vitalward-controller", "version": "1"}
 

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from vitalward.assurance.loop import Trace, days
 from vitalward.assurance.loop.closed import named_signals
-from vitalward.assurance.loop.days import STEP_MIN
 from vitalward.assurance.loop.plant import BASAL, BOLUS
 from vitalward.assurance.synthesis.cohorts import Cohort
 from vitalward.assurance.synthesis.policy import UNIT_MG_DL, Policy, cascade
 from vitalward.simulator.cgm import HIGHEST_MG_DL, LOWEST_MG_DL
+from vitalward.simulator.diabetes import STEP_MIN
 from vitalward.simulator.metabolism import GP, GS, Physiology
 
 _DEPOTS_MIN, _ACTION_MIN = [55.0, 55.0], [25.0, 50.0, 90.0, 150.0]

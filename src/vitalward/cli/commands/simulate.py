@@ -177,7 +177,7 @@ def _publish(
 
     from vitalward.sensor import parse_url
     from vitalward.signals.times import FOREVER, SECOND, format_time
-    from vitalward.simulator.outlets import publish
+    from vitalward.simulator.publishing import publish
 
     addresses = [parse_url(url, ca_file) for url in urls] * max(len(seeds) // len(urls), 1)
     start_ns = time.time_ns() // SECOND * SECOND

@@ -136,12 +136,12 @@ def _sources(options: dict[str, Any]) -> "Sources":
     import msgspec
 
     from vitalward.assurance.case.sources import Options, Sources
-    from vitalward.assurance.data.people import Person, read_people
+    from vitalward.assurance.data.people import History, read_people
 
     convert = partial(msgspec.convert, dec_hook=lambda kind, text: kind(text))
     reading = convert(options["reading"], Reading)
 
-    def recorded() -> list[Person]:
+    def recorded() -> list[History]:
         try:
             return read_people(reading.each)
         except typer.Exit:

@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -12,6 +12,9 @@ from vitalward.cli import loop_options as shared
 from vitalward.cli.options import Config, Rules, TableOrJson
 from vitalward.cli.tables import print_table
 from vitalward.errors import InputError
+
+if TYPE_CHECKING:
+    from vitalward.settings import Policy
 
 app = typer.Typer()
 
@@ -60,17 +63,12 @@ def falsify(
     from vitalward.assurance import falsification
     from vitalward.assurance.falsification.adversary import ATTACK_MG_DL, parse_ranges
     from vitalward.assurance.loop.requirements import OUTCOMES, choose, loop_formula
-    from vitalward.monitors.yaml_files import suggest
-    from vitalward.settings import load_settings
 
     if not missed and (alert or config or rules):
         raise InputError(
             "--alert, --config and --rules are about the daemon's alerts: add --missed"
         )
-    policy = load_settings(config, rules or ())[1] if missed else None
-    names = list(policy.rule_set.rules) if policy else []
-    if unknown := [name for name in alert or () if name not in names]:
-        raise InputError(f"there is no alert {unknown[0][:60]}; {suggest(unknown[0], names)}")
+    policy = _policy(config, rules or [], alert or []) if missed else None
     requirements = choose(file, asked or (), OUTCOMES if missed else ())
     ranges = ({"attack_mg_dl": ATTACK_MG_DL} if attack else {}) | parse_ranges(vary or ())
 
@@ -115,6 +113,17 @@ def falsify(
             "no run satisfied --assume, so nothing was tested: loosen it, or use --vary"
         )
     raise typer.Exit(int("falsified" in outcomes))
+
+
+def _policy(config: Path | None, rules: list[Path], alerts: list[str]) -> "Policy":
+    from vitalward.monitors.yaml_files import suggest
+    from vitalward.settings import load_settings
+
+    policy = load_settings(config, rules)[1]
+    names = list(policy.rule_set.rules)
+    if unknown := [name for name in alerts if name not in names]:
+        raise InputError(f"there is no alert {unknown[0][:60]}; {suggest(unknown[0], names)}")
+    return policy
 
 
 def _print(results: list[dict[str, Any]], unsearched: list[str], missed: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from vitalward.cli.loop_options import Seed
 from vitalward.cli.options import TableOrJson
 from vitalward.errors import InputError
 
@@ -16,7 +17,6 @@ Inputs = Annotated[
     typer.Option(metavar="FILE", help="What an ONNX model's inputs and outputs mean."),
 ]
 TimeLimit = Annotated[str, typer.Option(metavar="DURATION", help="For each property.")]
-Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same results.")]
 
 
 @app.command()
