@@ -1,5 +1,6 @@
 import argparse
 import os
+import re
 import sys
 import tempfile
 from importlib import import_module
@@ -14,7 +15,7 @@ PARTS = "commands", "python", "mqtt", "http", "dashboard"
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--only", default="", metavar="TEXT", help="rows whose name has this")
+    parser.add_argument("--only", default="", metavar="REGEX", help="rows whose name matches")
     asked = parser.parse_args()
     if unknown := set(asked.parts) - set(PARTS):
         parser.error(f"no part {min(unknown)!r}: choose from {', '.join(PARTS)}")
@@ -31,7 +32,7 @@ def main():
                 print(f"{name} at {scale:g}×", file=sys.stderr)
                 for row in part.rows(scale, Path(tempfile.mkdtemp(dir=top))):
                     line = lines.setdefault(row.name, table.Line())
-                    if asked.only in row.name and (row.size or scale == 1):
+                    if re.search(asked.only, row.name) and (row.size or scale == 1):
                         line.measure(row, scale)
             print(f"| **{part.TITLE}** |{' |' * 7}")
             print(*(line for line in lines.values() if line.costs), sep="\n", flush=True)

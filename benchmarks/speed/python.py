@@ -180,16 +180,18 @@ def of_codecs(scale):
     seconds = inputs.by_second(inputs.heart(scale / 6, ["ecg"])[0])
     for codec in CODECS:
         sent = []
+        yield row(f"Codec {codec}: `Encoder`", "10 min", partial(encode_all, codec, seconds, sent))
+        yield row(f"Codec {codec}: `decode`", "10 min", partial(decode_all, sent))
 
-        def encode(codec=codec, sent=sent):
-            sent[:] = [packet for own in inputs.encoded(codec, seconds) for packet in own]
 
-        def decode_all(sent=sent):
-            models = {model.id: model for model in map(read_model, filter(is_model, sent))}
-            return [decode(packet, models) for packet in sent if not is_model(packet)]
+def encode_all(codec, seconds, sent):
+    sent[:] = [packet for own in inputs.encoded(codec, seconds) for packet in own]
 
-        yield row(f"Codec {codec}: `Encoder`", "10 min", encode)
-        yield row(f"Codec {codec}: `decode`", "10 min", decode_all)
+
+def decode_all(packets):
+    assert packets, "choose the codec's `Encoder` row too"
+    models = {model.id: model for model in map(read_model, filter(is_model, packets))}
+    return [decode(packet, models) for packet in packets if not is_model(packet)]
 
 
 def each(function, items):
