@@ -64,8 +64,9 @@ def score(
     from vitalward.settings import load_settings
     from vitalward.signals.times import parse_duration
     from vitalward.simulator import scoring
-    from vitalward.simulator.scoring.callables import Fault, load_attack, load_detector
+    from vitalward.simulator.scoring.callables import load_attack, load_detector
     from vitalward.simulator.scoring.records import read_people
+    from vitalward.simulator.user_code import Fault
 
     _, policy = load_settings(config)
     if enroll:

@@ -1,11 +1,7 @@
 """A researcher's own attack or detector, named as `module:function` or `file.py:function`."""
 
-import runpy
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,36 +10,9 @@ from vitalward.errors import InputError
 from vitalward.simulator.attacks import AttackKind, attack_kind
 from vitalward.simulator.scoring.bench import Detector
 from vitalward.simulator.scoring.records import Frames
+from vitalward.simulator.user_code import Fault, blamed, load
 
 _FORGEABLE = "ecg", "ecg_2", "ppg", "abp", "glucose"
-
-
-class Fault(Exception):
-    """Their code failed. It is not an InputError, which from a forger only skips one trial."""
-
-
-@contextmanager
-def blamed(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, Fault):
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = (f for f in frames[2:] if f.filename != __file__ and f.filename[0] != "<")
-        place = next((f" at {frame.filename}:{frame.lineno}" for frame in theirs), "")
-        raise Fault(f"{name} failed{place}: {type(error).__name__}: {error}") from error
-
-
-def load(name: str) -> Any:
-    source, _, attribute = name.rpartition(":")
-    if not source:
-        raise InputError(f"{name[:80]!r} names no function: write file.py:name or module:name")
-    with blamed(name):
-        names = runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))
-    if not callable(found := names.get(attribute)) and not isinstance(found, AttackKind):
-        raise InputError(f"{source} has no function {attribute[:80]!r}: check its name")
-    return found
 
 
 def load_detector(name: str) -> Detector:
