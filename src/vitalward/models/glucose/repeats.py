@@ -102,10 +102,7 @@ def _store(row: Any, value: int) -> None:
 
 @kernel
 def _nearest_lag(row: Any, distances: NDArray[np.int16]) -> int:
-    """The lag at which the history's changes differ least from the latest ones, or 0.
-
-    Changes are taken over two points, which doubles the signal and leaves a forger's noise as is.
-    """
+    """The lag at which the history's changes differ least from the latest ones, or 0."""
     width = LEAST_POINTS
     while row.now_ns - point(row, width).time_ns < SEARCH_SPAN_NS and width < RECENT_POINTS // 2:
         width += 1
@@ -116,11 +113,10 @@ def _nearest_lag(row: Any, distances: NDArray[np.int16]) -> int:
     # Sixteen bits throughout and indices that cannot be negative, or these loops lose their SIMD.
     for start in range(starts):
         distances[start] = 0
-    for k in range(width - 1):
-        first, second = row.changes[k:], row.changes[k + 1 :]
-        change = np.int16(first[latest] + second[latest])
+    for k in range(width):
+        change, earlier = np.int16(row.changes[latest + k]), row.changes[k:]
         for start in range(starts):
-            distances[start] += abs(np.int16(first[start] + second[start] - change))
+            distances[start] += abs(np.int16(earlier[start] - change))
     least = distances[0]
     for start in range(starts):
         least = min(least, distances[start])
