@@ -227,25 +227,26 @@ def sharing(people, models, names):
     return table
 
 
-def speed(person, patients=4000):
+def speed(*stages, patients=4000):
+    """One patient's 90 days in a call, and then a reading for each patient of a ward."""
+    person = person_of(diabetes_sets.read_person("t1d_uom 2313"))
     _, times_ns, values = person["glucose"]
-    first = 26_000
-    table = Table("stage", "µs a reading, alone", f"among {patients}", "saved (bytes)")
-    for stage in (GlucoseForecasts(load_model()), GlucoseVetting()):
+    first = 90 * 288
+    table = Table("stage", "90 days (ms)", f"a reading for {patients} (ms)", "saved (bytes)")
+    for stage in stages:
         stage.grow(patients)
         stage.update({})
         began = time.process_time()
         stage.update(person | {"glucose": series_of(times_ns[:first], values[:first])})
-        alone_s = (time.process_time() - began) / first
+        alone_ms = 1e3 * (time.process_time() - began)
         for slot in range(1, patients):
             stage.load(slot, stage.save(0))
         began = time.process_time()
-        for minute in range(1, 31):
-            at_ns = np.full(patients, times_ns[first - 1] + minute * MINUTE)
-            level = np.full(patients, values[first - 1] + minute % 3)
-            stage.update({"glucose": Series(np.arange(patients), at_ns, level)})
-        ward_s = (time.process_time() - began) / 30 / patients
-        figures = f"{1e6 * alone_s:.1f}", f"{1e6 * ward_s:.1f}", str(len(stage.save(0)))
+        for k in range(first, first + 30):
+            reading = np.full(patients, times_ns[k]), np.full(patients, values[k])
+            stage.update({"glucose": Series(np.arange(patients), *reading)})
+        ward_ms = 1e3 * (time.process_time() - began) / 30
+        figures = f"{alone_ms:.0f}", f"{ward_ms:.1f}", str(len(stage.save(0)))
         table.add_row(type(stage).__name__, *figures)
     return table
 
@@ -275,7 +276,7 @@ def main():
         shifts(people, models, made, groups),
         plain_network(),
         sharing(people, models, groups["azt1d"]),
-        speed(people["t1d_uom 2313"]),
+        speed(GlucoseForecasts(load_model())),
     )
 
 

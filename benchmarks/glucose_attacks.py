@@ -5,7 +5,6 @@ that is raised while it lasts. Finger sticks are simulated, except in the export
 """
 
 import sys
-import time
 from collections import defaultdict
 from itertools import compress
 
@@ -13,38 +12,32 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import recordings
+from benchmarks import diabetes_sets, recordings
+from benchmarks.forecast import speed
 from vitalward import read_recording
 from vitalward.errors import InputError
 from vitalward.models.glucose import GlucoseTrends, GlucoseVetting
 from vitalward.models.verdicts import Verdict
 from vitalward.settings import load_settings
-from vitalward.signals.batches import Series
 from vitalward.signals.frames import Readings
 from vitalward.signals.times import DAY, HOUR, MINUTE
 from vitalward.simulator.attacks import ATTACKS, AttackKind, forge, glucose
 from vitalward.simulator.patient import VirtualPatient
 from vitalward.simulator.scoring import GLUCOSE
 from vitalward.simulator.scoring.bench import PipelineBench, changed_ns
-from vitalward.simulator.scoring.records import between
 
 GROUPS = {
     "azt1d held out": ["04", "08", "12", "16", "20", "24"],
     "azt1d fitted": ["02", "06", "10", "14", "18", "22"],
-    "uom 5 min held out": ["2303", "2313"],
-    "uom 15 min held out": ["2403", "2405"],
-    "uom fitted": ["2301", "2305", "2307", "2309", "2401"],
+    "t1d_uom 5 min held out": ["2303", "2313"],
+    "t1d_uom 15 min held out": ["2403", "2405"],
+    "t1d_uom fitted": ["2301", "2305", "2307", "2309", "2401"],
     "simulated 1 min": ["5", "6", "7"],
-}
-AZT1D_COLUMNS = {
-    "glucose": ["CGM", "Readings (CGM / BGM)"],
-    "bolus": "TotalBolusInsulinDelivered",
-    "carbs": "CarbSize",
 }
 POLICY = load_settings(None)[1]
 ENROLMENT_NS = POLICY.glucose_enrolment_ns
 ATTACK_NS = 3 * HOUR
-STARTS_A_PERSON = {"azt1d": 200, "uom": 100, "simulated": 30}
+STARTS_A_PERSON = {"azt1d": 200, "t1d_uom": 100, "simulated": 30}
 # Sensor and meter together, for a mean absolute difference of 9%.
 STICK_ERROR = 0.113
 STICK_LEAD_NS = 10 * MINUTE
@@ -70,22 +63,17 @@ KINDS = {
 STICK_ROWS = ("ramp, one stick", "  that is 40% off", "  with 25 min of attack left")
 
 
-def read(path, **options):
-    recording = read_recording(path, **options)
+def samples(recording):
     return {name: recording.samples(name) for name in recording.signals}
 
 
-def read_person(name):
-    if len(name) == 1:
-        person = VirtualPatient(name, int(name), 0, signals=("glucose", "bolus", "carbs"))
+def read_person(source, number):
+    """`t1d_uom` is read without its insulin and carbs."""
+    if source == "simulated":
+        person = VirtualPatient(number, int(number), 0, signals=("glucose", "bolus", "carbs"))
         return {frame.signal: (frame.times_ns, frame.values) for frame in person.frames(35 * DAY)}
-    if len(name) == 2:
-        path = recordings() / "azt1d" / f"subject{name}.csv"
-        return read(path, channels=AZT1D_COLUMNS, units={"glucose": "mg/dL"})
-    path = recordings() / "t1d_uom" / f"UoMGlucose{name}.csv"
-    return read(
-        path, time_column="bg_ts", channels={"glucose": "value"}, units={"glucose": "mmol/L"}
-    )
+    signals = samples(diabetes_sets.read_person(f"{source} {number}"))
+    return signals if source == "azt1d" else {"glucose": signals["glucose"]}
 
 
 def frames(signals):
@@ -179,7 +167,7 @@ def describe_untouched(tally):
 def exports():
     table = Table("export", "days", "sticks", "false alerts", "unjudged")
     for path in sorted((recordings() / "exports").iterdir()):
-        signals = read(path)
+        signals = samples(read_recording(path))
         if "glucose" in signals:
             judgement = judged(signals)
             unjudged = judgement.has(Verdict.CANNOT_JUDGE, "glucose", signals["glucose"][0])
@@ -193,45 +181,16 @@ def exports():
     return table
 
 
-def speed(signals, patients=4000):
-    """One patient's 90 days in a call, and a new reading for each patient of a ward."""
-    times_ns, values = signals["glucose"]
-    days = {
-        name: Series(np.zeros(len(frame.values), int), frame.times_ns, frame.values)
-        for name, frame in between(frames(signals), end_ns=times_ns[0] + 90 * DAY).items()
-    }
-    table = Table(
-        "stage", "90 days (ms)", f"a reading for {patients} patients (ms)", "saved (bytes)"
-    )
-    for built in (GlucoseTrends(), GlucoseVetting(ENROLMENT_NS)):
-        built.grow(patients)
-        built.update({})
-        began = time.process_time()
-        built.update(days)
-        alone_ms = 1e3 * (time.process_time() - began)
-        for slot in range(1, patients):
-            built.load(slot, built.save(0))
-        first = len(days["glucose"].slots)
-        began = time.process_time()
-        for k in range(first, first + 30):
-            reading = np.full(patients, times_ns[k]), np.full(patients, values[k])
-            built.update({"glucose": Series(np.arange(patients), *reading)})
-        ward_ms = 1e3 * (time.process_time() - began) / 30
-        figures = f"{alone_ms:.0f}", f"{ward_ms:.1f}", str(len(built.save(0)))
-        table.add_row(type(built).__name__, *figures)
-    return table
-
-
 def main():
     tallies, trials = ({group: defaultdict(list) for group in GROUPS} for _ in range(2))
     for group, names in GROUPS.items():
         print(group, file=sys.stderr)
-        people = [read_person(name) for name in names]
+        source = group.split()[0]
+        people = [read_person(source, name) for name in names]
         random = np.random.default_rng(0)
         for k, signals in enumerate(people):
             untouched(signals, tallies[group], random)
-            starts = STARTS_A_PERSON[group.split()[0]]
-            attacked(signals, people[k - 1], starts, trials[group], random)
+            attacked(signals, people[k - 1], STARTS_A_PERSON[source], trials[group], random)
     for results in (tallies, trials):
         held_out, fitted = results["azt1d held out"], results["azt1d fitted"]
         results["azt1d all"] = {row: held_out[row] + fitted[row] for row in held_out}
@@ -243,7 +202,7 @@ def main():
     caught = Table("attack", *trials, title="caught / median delay (min) / released when caught")
     for row in (*KINDS, *STICK_ROWS):
         caught.add_row(row, *(describe_trials(group[row]) for group in trials.values()))
-    Console(width=200).print(clean, caught, exports(), speed(read_person("2313")))
+    Console(width=200).print(clean, caught, exports(), speed(GlucoseTrends(), GlucoseVetting()))
 
 
 if __name__ == "__main__":
