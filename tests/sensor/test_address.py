@@ -59,3 +59,7 @@ def test_a_user_without_a_password_takes_it_from_the_environment(monkeypatch):
     assert parse_url("mqtt://d@h?key=k").password == "p%2F@"
     assert parse_url("mqtt://d:own@h").password == "own"
     assert parse_url("mqtt://h").password is None
+
+
+def test_a_key_in_the_home_of_an_unknown_user_is_an_ordinary_path():
+    assert str(parse_url("mqtt://d:p@h?key=~nobody-here/x").key_file) == "~nobody-here/x"

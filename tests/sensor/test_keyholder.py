@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from vitalward.errors import InputError
 from vitalward.security.keys import DeviceKey, Grant
 from vitalward.sensor.pairing import Keyholder
 
@@ -20,3 +21,11 @@ def test_a_key_is_renewed_only_if_the_new_one_would_outlast_a_restart(tmp_path, 
         return called.is_set()
 
     assert asyncio.run(answers()) == has_file
+
+
+@pytest.mark.parametrize("name", ["", "file/patch.key"])
+def test_a_sensor_does_not_pair_for_a_key_that_it_could_not_keep(tmp_path, name):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="could not be kept"):
+        Keyholder(None, tmp_path / name, "heartbeat")
+    assert Keyholder(None, tmp_path / "new/patch.key", "heartbeat").is_pairing

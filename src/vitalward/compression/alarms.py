@@ -27,7 +27,7 @@ _REACHES_S = (_CAUSE_S, 12, 40, 120, 400, 3_600)
 _MOST_ROUNDS = 40  # after which every sample is restored
 # Two alerts are the same if raised this close together. A low one is judged over minutes.
 _SAME_ALERT_S = {"high": 2, "medium": 2, "low": 60}
-_FINDING_REACHES_S = _REACHES_S[:3]  # the detector's thresholds remember no longer
+_FINDING_REACHES_S = 1, 2, *_REACHES_S[:3]  # the detector's thresholds remember no longer
 _SAME_BEAT_NS = 150_000_000
 
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vitalward.compression import cs, gencs, packets
-from vitalward.compression.alarms import FileGuard
 from vitalward.compression.layered import LayerEncoder, decode_layers, gemrem_step, usual_step
 from vitalward.compression.lossless import pack_samples, unpack_samples
 from vitalward.compression.packets import Kind, PacketRefusal, corrupt
@@ -21,6 +20,9 @@ from vitalward.models.beats import MIN_RATE_HZ, detect_beats
 from vitalward.signals import wire
 from vitalward.signals.frames import MISSING_SAMPLE, Waveform
 from vitalward.signals.times import SECOND
+
+if TYPE_CHECKING:
+    from vitalward.compression.alarms import FileGuard
 
 Codec = Literal["lossless", "wavelet", "model", "gemrem", "cs", "gencs"]
 Indices = NDArray[np.int64]
@@ -125,7 +127,7 @@ def encode(
     near: Indices | None = None,
     step: float = 0.0,
     beside: tuple[Counts, Counts] = (_NOTHING, _NOTHING),
-    alarms: FileGuard | None = None,
+    alarms: "FileGuard | None" = None,
 ) -> Packed:
     """One packet. Without a model, the codecs that need one give a `wavelet` packet.
 

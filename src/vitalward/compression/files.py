@@ -4,13 +4,12 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from msgspec.structs import replace
 
 from vitalward.compression import packets
-from vitalward.compression.alarms import FileGuard
 from vitalward.compression.codecs import (
     DEFAULT_PRDN,
     NEED_A_MODEL,
@@ -39,6 +38,9 @@ from vitalward.signals.recordings.scales import (
     covering_scale,
     find_scale,
 )
+
+if TYPE_CHECKING:
+    from vitalward.compression.alarms import FileGuard
 
 MAGIC = b"\x89VWZ"
 
@@ -113,15 +115,21 @@ def compress_file(
     check_settings(codec, prdn)
     summary, chain = Summary(codec=codec, bytes=file.write(MAGIC)), 0
     error = total = squares = known = 0.0
-    level, alarms = None, None if codec == "lossless" else FileGuard()
+    level = alarms = None
+    if codec != "lossless":
+        from vitalward.compression.alarms import FileGuard  # with the rules, which load slowly
+
+        alarms = FileGuard()
     for section in _sections(frames):
         written, decoded, patched = _pack_section(section, codec, prdn, alarms)
         for packet in written:
             summary.bytes += file.write(packet)
             chain = zlib.crc32(packet[-4:], chain)
+        summary.count(section[0].signal, sum(len(frame.samples) for frame in section), patched)
+        if decoded is None:
+            continue
         values = np.concatenate([frame.values for frame in section])
-        summary.count(section[0].signal, len(values), patched)
-        if decoded is not None and (both := np.isfinite(values) & np.isfinite(decoded)).any():
+        if (both := np.isfinite(values) & np.isfinite(decoded)).any():
             level = values[both][0] if level is None else level
             error += float(((values - decoded)[both] ** 2).sum())
             centred = values[both] - level
@@ -189,7 +197,7 @@ def _sections(frames: Iterable[Waveform]) -> Iterator[list[Waveform]]:
 
 
 def _pack_section(
-    section: list[Waveform], codec: Codec, prdn: float, alarms: FileGuard | None
+    section: list[Waveform], codec: Codec, prdn: float, alarms: "FileGuard | None"
 ) -> tuple[list[bytes], Values | None, int]:
     """The packets, the values that they decode to unless exact, and how many are patches."""
     signal, rate_hz = section[0].signal, section[0].rate_hz

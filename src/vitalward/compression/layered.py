@@ -7,11 +7,11 @@ encoder chooses to send.
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vitalward.compression.alarms import FileGuard
 from vitalward.compression.beat_coding import code_beats
 from vitalward.compression.entropy import Coder, finish, reader, writer
 from vitalward.compression.fidelity import BeatGuard, prdn_percent
@@ -28,6 +28,9 @@ from vitalward.compression.spans import (
 from vitalward.compression.wavelets import Contexts, band_edges, depth, inverse, transform
 from vitalward.models.beat_model import NO_BEATS, Beats
 from vitalward.signals.frames import MISSING_SAMPLE, Waveform
+
+if TYPE_CHECKING:
+    from vitalward.compression.alarms import FileGuard
 
 Indices = NDArray[np.int64]
 
@@ -125,7 +128,7 @@ class LayerEncoder:
         frame: Waveform,
         near: Indices | None,
         model: SharedModel | None,
-        alarms: FileGuard | None = None,
+        alarms: "FileGuard | None" = None,
     ) -> None:
         self._alarms, self._gain = alarms, abs(frame.gain)
         if alarms:

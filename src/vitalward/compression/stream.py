@@ -1,12 +1,12 @@
 """The sensor's side: frames in, short packets out, and the exchange of the personal model."""
 
 from collections import deque
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
 from vitalward.compression import cs, gencs
-from vitalward.compression.alarms import LiveGuard
 from vitalward.compression.codecs import (
     DEFAULT_PRDN,
     LAYERED,
@@ -24,6 +24,9 @@ from vitalward.errors import InputError
 from vitalward.models.beat_model import boundary
 from vitalward.signals.frames import Waveform
 from vitalward.signals.times import SECOND
+
+if TYPE_CHECKING:
+    from vitalward.compression.alarms import LiveGuard
 
 # Asystole is 4 s without a beat and must alarm within 10 s. A sample waits for at most this long
 # and one frame, which with frames of 1 s leaves 1 s for the network.
@@ -88,8 +91,11 @@ class Encoder:
             self._format, self.model, self.offered = (frame.rate_hz, frame.gain), None, None
             self._history.clear()
             self._lesson_s = self._until_lesson_s = float(FIRST_LESSON_S)
-            guarded = self.guards(frame.signal, frame.rate_hz)
-            self._alarms = LiveGuard(frame.rate_hz) if guarded else None
+            self._alarms = None
+            if self.guards(frame.signal, frame.rate_hz):
+                from vitalward.compression.alarms import LiveGuard  # the rules load slowly
+
+                self._alarms = LiveGuard(frame.rate_hz)
         if self._alarms:
             self._alarms.hear(fresh)
         self._pending = frame = replace(frame, samples=np.array(frame.samples, np.int16))

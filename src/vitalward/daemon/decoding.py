@@ -14,7 +14,7 @@ from vitalward.daemon.packet_metrics import PacketMetrics
 from vitalward.daemon.unexplained import Unexplained
 from vitalward.signals import wire
 from vitalward.signals.catalogue import Catalogue
-from vitalward.signals.frames import Frame, Waveform
+from vitalward.signals.frames import Frame
 from vitalward.store import codecs
 from vitalward.store.codecs import Stream
 from vitalward.store.database import Database
@@ -99,9 +99,9 @@ class Decoder:
             decoded = self._decode(stream, packet)
         except PacketRefusal as refusal:
             raise self._refused(refusal, signal, reply) from None
-        # The way that any other frame takes applies the same limits.
-        frame = wire.decode(*wire.encode(decoded.waveform), self._catalogue)
-        assert isinstance(frame, Waveform)
+        frame = decoded.waveform
+        frame.start_ns = round(frame.start_ns, -3)  # to the microsecond, as any frame's
+        wire.check_waveform(frame.start_ns, frame.rate_hz, len(frame.samples), frame.gain)
         frame.codec = "" if decoded.exact else decoded.codec
         self._metrics.count(decoded, len(packet))
         if stretches := decoded.unexplained_ns:

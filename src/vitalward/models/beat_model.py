@@ -19,7 +19,7 @@ MIN_RATE_HZ, MAX_RATE_HZ = 50, 2_000
 MAX_TEMPLATES = 24
 MAX_COMPONENTS = 24
 
-BEFORE_S, AFTER_S = 0.3, 0.6  # from before the P wave to after a slow T wave
+BEFORE_S = 0.3  # a template starts before the P wave
 _FADE_S = 0.04
 _SHARE_BEFORE = 0.35  # of an interval, the part that belongs to the beat at its end
 _CORE_S = (0.11, 0.25)  # before and after: the part by which beats are aligned and told apart
@@ -102,7 +102,7 @@ class BeatModel:
 
 
 def beat_samples(rate_hz: float) -> int:
-    """The length of a template."""
+    """The length of a template, which ends after a slow T wave."""
     return int(rate_hz) * 9 // 10
 
 

@@ -4,13 +4,15 @@ import base64
 import io
 import re
 import secrets
-
-import segno
+from typing import TYPE_CHECKING
 
 from vitalward.errors import InputError
 from vitalward.security.channel import Channel, Failure, Kind, Proof
 from vitalward.security.keys import DeviceKey
 from vitalward.signals.times import SECOND
+
+if TYPE_CHECKING:
+    import segno
 
 # An impostor gets one proof to try guesses against, so the secret must be beyond any search.
 _CODE_BYTES = 20
@@ -24,15 +26,21 @@ def new_code() -> str:
     return _SCHEME + "-".join(re.findall("....", letters))
 
 
+def _qr(code: str) -> "segno.QRCode":
+    import segno
+
+    return segno.make_qr(code, error="m")
+
+
 def qr_svg(code: str) -> str:
     """An element for a page."""
-    return segno.make_qr(code, error="m").svg_inline(scale=6, light="white")
+    return _qr(code).svg_inline(scale=6, light="white")
 
 
 def qr_text(code: str) -> str:
     """Block characters for a terminal with a dark background."""
     text = io.StringIO()
-    segno.make_qr(code, error="m").terminal(text, compact=True)
+    _qr(code).terminal(text, compact=True)
     return text.getvalue()
 
 

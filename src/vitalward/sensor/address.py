@@ -74,6 +74,7 @@ def parse_url(url: str, ca_file: Path | None = None) -> Address:
         parts.username and unquote(parts.username),
         password,
         tls,
-        Path(options["key"]).expanduser() if options else None,
+        # Path.expanduser raises for an unknown user.
+        Path(os.path.expanduser(options["key"])) if options else None,  # noqa: PTH111
         options.get("pair"),
     )

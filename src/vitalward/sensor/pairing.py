@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -43,6 +44,15 @@ def save_key(path: Path, key: DeviceKey) -> None:
     write_whole(path, msgspec.json.encode(_Stored(1, key)) + b"\n")
 
 
+def _check_writable(path: Path) -> None:
+    """A key that was agreed and then lost would leave its signals closed to every frame."""
+    folder = next(own for own in path.absolute().parents if own.exists())
+    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(
+            f"{path}: the key could not be kept there: name a file that can be written"
+        )
+
+
 class Keyholder:
     """`pair` is a method that listens to the body, or a pairing code. It is tried once.
 
@@ -55,6 +65,8 @@ class Keyholder:
         self.key = None if pair else key or (load_key(path) if path else None)
         self.sealer = Sealer(self.key) if self.key else None
         self.is_pairing = pair is not None
+        if self.is_pairing and path:
+            _check_writable(path)
         self._path = path
         self._can_renew = self.is_pairing or path is not None
         self._secret = BySecret(pair) if pair is not None and pair not in BY_BODY else None

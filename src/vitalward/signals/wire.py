@@ -119,7 +119,10 @@ def decode(topic: str, payload: bytes, catalogue: Catalogue = BUILT_IN) -> Frame
     patient, name, encoding = parse_topic(topic)
     signal = catalogue.get(name)
     if signal is None:
-        raise Refusal("signal", f"{name!r} is not a known signal: declare it in the settings")
+        mend = (
+            f"write {name.lower()}" if name.lower() in catalogue else "declare it in the settings"
+        )
+        raise Refusal("signal", f"{name!r} is not a known signal: {mend}")
     if signal.form == "derived":
         raise Refusal("signal", f"{name} is derived by the daemon: send the signal it comes from")
     fields = _parse(payload, encoding)
@@ -133,7 +136,7 @@ def decode(topic: str, payload: bytes, catalogue: Catalogue = BUILT_IN) -> Frame
 def _parse(payload: bytes, encoding: str) -> _Payload:
     decoder = _DECODERS.get(encoding)
     if decoder is None:
-        raise Refusal("encoding", f"encoding {encoding!r} is not supported: use json or msgpack")
+        raise Refusal("encoding", f"{encoding!r} is not json, msgpack, packed or sealed")
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise oversized()
     try:
@@ -199,20 +202,27 @@ def _reading(name: str, fields: _Payload, unit: str) -> float:
     return value
 
 
+def check_waveform(start_ns: int, rate_hz: float, count: int, gain: float) -> None:
+    """Raises Refusal past the limits of a frame, in whichever encoding it came."""
+    if not 0 <= start_ns < _LATEST_NS:
+        raise Refusal("time", "the first sample's time is outside 1970-2109")
+    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
+        raise Refusal("value", f"rate_hz {rate_hz:g} is outside {MIN_RATE_HZ:g} to {MAX_RATE_HZ:g}")
+    if count > MAX_SAMPLES or count > MAX_FRAME_S * rate_hz:
+        raise Refusal("oversized", f"a frame holds up to {MAX_SAMPLES} samples and {MAX_FRAME_S} s")
+    if not 1 / _LARGEST <= abs(gain) <= _LARGEST:
+        raise Refusal("value", f"gain {gain:g} cannot be right: a value is sample × gain")
+
+
 def _waveform(patient: str, name: str, start_ns: int, fields: _Payload, unit: str) -> Waveform:
     samples, rate_hz, gain = fields.samples, fields.rate_hz, fields.gain
     if not samples or rate_hz is None or fields.value is not UNSET:
         raise Refusal(
             "malformed", f'{name} is a waveform: send "rate_hz" and some "samples", and no value'
         )
-    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
-        raise Refusal("value", f"rate_hz {rate_hz:g} is outside {MIN_RATE_HZ:g} to {MAX_RATE_HZ:g}")
     count = len(samples) // 2 if isinstance(samples, bytes) else len(samples)
-    if count > MAX_SAMPLES or count > MAX_FRAME_S * rate_hz:
-        raise Refusal("oversized", f"a frame holds up to {MAX_SAMPLES} samples and {MAX_FRAME_S} s")
     scale = _unit_size(fields, unit) * (1.0 if gain is None else gain)
-    if not 1 / _LARGEST <= abs(scale) <= _LARGEST:
-        raise Refusal("value", f"gain {gain} cannot be right: a value is sample × gain")
+    check_waveform(start_ns, rate_hz, count, scale)
     if isinstance(samples, bytes):
         if len(samples) % 2:
             raise Refusal("malformed", "samples has an odd number of bytes: send int16 values")
@@ -243,7 +253,7 @@ def encode(frame: Frame, encoding: Encoding = "msgpack") -> tuple[str, bytes]:
     signal = BUILT_IN.get(frame.signal)
     fields = _Payload(_wire_time(frame.start_ns), unit=(signal and signal.unit) or None)
     if isinstance(frame, Readings):
-        (value,) = frame.values.tolist()
+        (value,) = map(float, frame.values)
         words = {BELOW_RANGE: "Low", ABOVE_RANGE: "High"}
         fields.value = None if math.isnan(value) else words.get(value, value)
     else:

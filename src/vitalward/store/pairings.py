@@ -16,7 +16,6 @@ from vitalward.security.by_secret import new_code
 from vitalward.security.channel import BY_BODY, EXPLANATIONS, Method
 from vitalward.security.key_file import KeyFile
 from vitalward.security.keys import DeviceKey, Grant, heartbeat_signal, shows_heartbeat
-from vitalward.settings.files import SIGNAL_NAME
 from vitalward.signals.catalogue import DERIVED
 from vitalward.signals.times import DAY, SECOND, format_time
 from vitalward.store import events, keys, schema
@@ -207,6 +206,8 @@ def _end(
 
 
 def _check_signals(signals: Sequence[str]) -> None:
+    from vitalward.settings.files import SIGNAL_NAME  # with the rules, which load slowly
+
     if not 0 < len(signals) <= MOST_SIGNALS:
         raise InputError("signals: name all that the device sends, such as ecg,ppg")
     for name in signals:
