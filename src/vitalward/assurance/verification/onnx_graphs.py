@@ -39,13 +39,20 @@ class OnnxGraph:
         try:
             model = onnx.load(path, format="protobuf")
             onnx.checker.check_model(model)
+            weights = {one.name: onnx.numpy_helper.to_array(one) for one in model.graph.initializer}
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}; name an ONNX file") from None
-        except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
+        except (
+            DecodeError,
+            ValueError,
+            TypeError,
+            KeyError,
+            onnx.checker.ValidationError,
+        ) as error:
             cause = str(error).partition("\n")[0][:200]
             raise InputError(f"{path}: is not valid ONNX ({cause}); export it again") from None
         self._model, self.content = model, model.SerializeToString()
-        weights = {tensor.name for tensor in model.graph.initializer}
+        self._weights = weights
         fed = [one for one in model.graph.input if one.name not in weights]
         if len(fed) != 1 or len(model.graph.output) != 1:
             raise InputError(
@@ -70,7 +77,7 @@ class OnnxGraph:
     def trace(self, tracer: Tracer, inputs: Traced) -> Traced:
         graph = self._model.graph
         known: dict[str, Any] = {"": None, self._name: affine(np.reshape, inputs, self._shape)}
-        known |= {one.name: _widened(onnx.numpy_helper.to_array(one)) for one in graph.initializer}
+        known |= {name: _widened(array) for name, array in self._weights.items()}
         for node in graph.node:
             try:
                 results = self._apply(tracer, node, [known[name] for name in node.input])
