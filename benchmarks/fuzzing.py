@@ -1,7 +1,7 @@
 """Fuzzes each parser with atheris: `python -m benchmarks.fuzzing [SECONDS] [TARGET...]`.
 
 One input may take 10 s and the process 2 GB. Kernels are not traced, but with NUMBA_BOUNDSCHECK=1
-and an empty NUMBA_CACHE_DIR they check every index. A fault's input is kept in `fuzzing-faults/`.
+they check every index. A fault's input is kept in `fuzzing-faults/`.
 The share of inputs that were taken shows how far past its first checks a parser was driven.
 """
 

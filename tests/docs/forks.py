@@ -41,6 +41,8 @@ def _confine(ports):
             host, port = arguments[1][:2]
         else:
             return
+        if event == "socket.bind" and (host, port) == ("", 0):  # a client, before it connects
+            return
         own = {0, *ports, *(one.getsockname()[1] for one in bound if one.fileno() >= 0)}
         if host != "127.0.0.1" or port not in own:
             print(f"{STRAYED}: {host}:{port}", file=sys.stderr)

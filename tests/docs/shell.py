@@ -21,9 +21,10 @@ _PREAMBLE = """set -a -o pipefail
 trap 'env -0 >"$KEPT"' EXIT
 curl() { command curl -sS --fail-with-body --connect-to "::127.0.0.1:$HTTP_PORT" "$@"; }
 mosquitto_pub() { command mosquitto_pub "$@" -h 127.0.0.1 -p "$MQTT_PORT"; }
+mosquitto_sub() { command mosquitto_sub "$@" -h 127.0.0.1 -p "$MQTT_PORT"; }
 """
 PROGRAMS = "cat", "cp", "date", "env", "grep", "head", "ls", "mkdir", "mv", "rm", "tail"
-CLIENTS = "curl", "mosquitto_pub"
+CLIENTS = "curl", "mosquitto_pub", "mosquitto_sub"
 
 
 class Job:
