@@ -106,3 +106,11 @@ def test_gencs_leaves_what_it_cannot_explain_missing(event):
 def test_a_stopped_heart_comes_back_as_a_flat_line(codec):
     _, decoded = send(seconds(ecg(90, "asystole", 70), 60, 90), codec)
     assert np.ptp(seconds(decoded.waveform, 12, 19).values) < 0.3
+
+
+def test_gencs_does_not_draw_beats_on_t_waves_that_are_as_strong_in_its_band(data):
+    lead = read_recording(data / "mitdb/114.hea", channels={"ecg": "1"}).samples("ecg")
+    _, (frame,) = digitise([Waveform("p", "ecg", 0, 360.0, lead.values)])
+    near = find_beats(frame)
+    _, back = send(frame, "gencs", model=learn_model(frame, near, "gencs", 9.0))
+    assert len(find_beats(back.waveform)) == pytest.approx(len(near), rel=0.06)
