@@ -132,13 +132,13 @@ def settle(
     for signal in _DOSES:
         if amounts := {t: totals[signal, t] for t in times_ns if (signal, t) in totals}:
             frames.append(_frame(patient, signal, amounts))
-        for time_ns in () if is_keyed(signal) else times_ns:
-            old, new = given.get((signal, time_ns)), amounts.get(time_ns, 0.0)
-            if new != (old or 0.0):
-                place = {"patient": patient, "signal": signal, "time_ns": time_ns}
-                upsert(connection, doses, [place | {"amount": new}])
-                if old is not None:
-                    amended += _amend(connection, patient, signal, time_ns, old, new, tail)
+        old = {t: given[signal, t] for t in times_ns if (signal, t) in given}
+        new = {t: a for t, a in (dict.fromkeys(old, 0.0) | amounts).items() if a != old.get(t)}
+        if new and not is_keyed(signal):
+            stream = {"patient": patient, "signal": signal}
+            upsert(connection, doses, [stream | {"time_ns": t, "amount": new[t]} for t in new])
+            if changes := {t: (old[t], new[t]) for t in old if t in new}:
+                amended += _amend(connection, patient, signal, changes, tail)
     return Settlement(list(due), frames, amended)
 
 
@@ -146,24 +146,27 @@ def _amend(
     connection: Connection,
     patient: str,
     signal: str,
-    time_ns: int,
-    old: float,
-    new: float,
+    changes: Mapping[int, tuple[float, float]],
     tail: Sequence[Frame],
-) -> bool:
-    """Replace a dose, unless another device's came first for its time. The old one is set aside.
+) -> int:
+    """Replace old amounts with new, unless another device's came first for their time.
 
     A deleted dose becomes 0, since a stored value is what keeps out the one still in the `tail`.
     """
-    held = samples.read(connection, patient, signal, time_ns, time_ns + 1, tail)
-    if not held or held[0].values[0] != old:
-        return False
-    aside.keep(connection, "conflict", held)
-    place = {"patient": patient, "signal": signal, "time_ns": time_ns}
-    connection.execute(readings.delete().filter_by(**place))
-    samples.add(connection, [_frame(patient, signal, {time_ns: new})])
-    backfill.add(connection, [backfill.Range(patient, signal, time_ns, time_ns + 1)])
-    return True
+    held = {
+        time_ns: amount
+        for frame in samples.read(connection, patient, signal, min(changes), max(changes) + 1, tail)
+        if isinstance(frame, Readings)
+        for time_ns, amount in zip(frame.times_ns.tolist(), frame.values.tolist(), strict=True)
+        if time_ns in changes and amount == changes[time_ns][0]
+    }
+    if held:
+        aside.keep(connection, "conflict", [_frame(patient, signal, held)])
+        own = readings.delete().filter_by(patient=patient, signal=signal)
+        connection.execute(own.where(readings.c.time_ns.in_(held)))
+        samples.add(connection, [_frame(patient, signal, {t: changes[t][1] for t in held})])
+        backfill.add(connection, [backfill.Range(patient, signal, min(held), max(held) + 1)])
+    return len(held)
 
 
 def _frame(patient: str, signal: str, amounts: Mapping[int, float]) -> Readings:
