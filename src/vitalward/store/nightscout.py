@@ -125,9 +125,8 @@ def settle(
         for time_ns, amount in zip(frame.times_ns.tolist(), frame.values.tolist(), strict=True)
     }
     times_ns = sorted(set(due.values()))
-    query = select(doses.c.signal, doses.c.time_ns, doses.c.amount)
-    query = query.where(doses.c.patient == patient, doses.c.time_ns.in_(times_ns))
-    given = {(signal, time_ns): amount for signal, time_ns, amount in connection.execute(query)}
+    noted = select(doses).where(doses.c.patient == patient, doses.c.time_ns.in_(times_ns))
+    given = {(row.signal, row.time_ns): row.amount for row in connection.execute(noted)}
     frames, amended = [frame for frame in others if isinstance(frame, Readings)], 0
     for signal in _DOSES:
         if amounts := {t: totals[signal, t] for t in times_ns if (signal, t) in totals}:

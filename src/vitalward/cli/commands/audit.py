@@ -96,7 +96,7 @@ def list_entries(
         print_table(rows, empty="The chain is empty.")
 
 
-def _brief(details: dict[str, Any]) -> str:
+def _brief(details: Any) -> str:
     """A whole alert or set of rules would not fit a row. JSON has them."""
     if "summary" in details:
         details = {name: details[name] for name in ("id", "rule", "priority", "summary")}

@@ -39,9 +39,10 @@ def repeat(connection: Connection, later: Standing, who: str, now_ns: int) -> Re
         ("device", schema.devices, accounts.revoke_device),
         ("user", schema.users, accounts.revoke_user),
     ):
-        live = select(*table.primary_key, table.c.secret_hash).filter_by(revoked_ns=None)
-        for name, secret_hash in sorted(connection.execute(live)):
-            if secret_hash not in later.hashes:
-                revoke(connection, name, now_ns, by=who)
-                revoked.append(f"{what} {name}")
+        [name] = table.primary_key
+        live = select(name, table.c.secret_hash).filter_by(revoked_ns=None).order_by(name)
+        for row in connection.execute(live).all():
+            if row.secret_hash not in later.hashes:
+                revoke(connection, row[0], now_ns, by=who)
+                revoked.append(f"{what} {row[0]}")
     return Repeated(revoked, sorted(Standing.read(connection).patients - later.patients))
