@@ -1,5 +1,6 @@
 import random
 
+import onnx
 import pytest
 
 from tests.fuzz.targets import TARGETS
@@ -41,3 +42,9 @@ def test_what_once_raised_another_error_is_refused(name, data):
 
 def test_an_upload_dated_past_int64_nanoseconds_gives_no_reading():
     assert nightscout_readings([{"date": 17104035000, "sgv": 45}], "p", Notes()) == []
+
+
+def test_a_weight_whose_shape_does_not_fit_its_bytes_is_refused():
+    model = onnx.load_from_string(TARGETS["network"].seeds()[0])
+    del model.graph.initializer[0].dims[:]
+    assert not TARGETS["network"].run(model.SerializeToString())
