@@ -113,4 +113,4 @@ def test_gencs_does_not_draw_beats_on_t_waves_that_are_as_strong_in_its_band(dat
     _, (frame,) = digitise([Waveform("p", "ecg", 0, 360.0, lead.values)])
     near = find_beats(frame)
     _, back = send(frame, "gencs", model=learn_model(frame, near, "gencs", 9.0))
-    assert len(find_beats(back.waveform)) == pytest.approx(len(near), rel=0.06)
+    assert len(detect_beats(back.waveform.values, 360)) == pytest.approx(len(near), rel=0.06)
