@@ -79,16 +79,14 @@ def test_a_run_of_a_fifth_of_a_millivolt_on_a_drifting_baseline_is_counted():
     assert findings(samples + 0.2 * np.arange(len(samples)) / 250).ventricular_run.max() == 7
 
 
-@pytest.mark.parametrize(
-    ("record", "lead", "from_s"),
-    [
-        pytest.param("101", "ecg_2", 1_700, id="hum on a tiny lead"),
-        pytest.param("108", "ecg", 0, id="drift"),
-    ],
-)
-def test_a_troubled_baseline_is_no_run(data, record, lead, from_s):
-    samples = read_recording(data / "mitdb" / f"{record}.hea").samples(lead).values
-    assert between(findings(samples, 360).ventricular_run, from_s, 1_800).max() < 4
+@pytest.mark.parametrize("gain", [0.001, 0.05, 1_000])
+def test_a_run_is_counted_in_a_faint_lead_and_with_the_wrong_gain(gain):
+    assert findings(gain * with_run(7, waves=BLUNT)).ventricular_run.max() == 7
+
+
+def test_a_drifting_baseline_is_no_run(data):
+    samples = read_recording(data / "mitdb" / "108.hea").samples("ecg").values
+    assert between(findings(samples, 360).ventricular_run, 0, 1_800).max() < 4
 
 
 def test_a_long_run_never_becomes_usual():

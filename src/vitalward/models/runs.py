@@ -39,8 +39,7 @@ T_WAVE, T_SHARE = 35, 0.5  # a wave so soon after another, and so much less stee
 HELD = 125  # a run is over when it has had no beat for so long
 TRACED = 8  # beats
 
-SMALLEST = 0.25  # of the usual beat's size
-FAINTEST = 0.03  # the size of a wave of about 0.1 mV, under which hum and tremor draw runs
+SMALLEST = 0.25  # of the usual beat's size: a limit in mV would lose a faint lead's true runs
 # The share of a trace's travel from one beat to the next that may be in one direction. A drifting
 # baseline has the same slope everywhere, and so looks like a copy of itself at any interval.
 ONE_WAY = 0.95
@@ -150,8 +149,6 @@ def count_beat(row: Any, cell: int, strangeness: float, widening: float, quality
 def _consider(row: Any, cell: int) -> None:
     """Take in a steep wave, which may end a run, extend one or be a usual beat."""
     size, width = measure(row["slopes"], start_of(cell))
-    if size < FAINTEST:
-        return
     strange, widening = False, np.inf
     if row["votes"] >= KNOWN:
         if size < SMALLEST * measure(row["usual"], np.int64(0))[0]:
