@@ -1,9 +1,8 @@
-"""The verifier beside Marabou, on the paper's network trained from several seeds.
+"""The verifier beside Marabou and a mixed-integer program, on the paper's network from four seeds.
 
 Each query is one claim of a property. Its limit is put above, just above or just below the true
-worst case. Those that interval arithmetic or
-2,000 random cases settle are left out. Marabou gets the same network, region and claim, with its
-default options, and only its solving is timed.
+worst case. Those that interval arithmetic or 2,000 random cases settle are left out. Only Marabou's
+solving is timed.
 """
 
 import json
@@ -11,11 +10,12 @@ import os
 import signal
 import sys
 import time
-from collections import Counter
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import astuple, replace
 from itertools import product
 
 import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
 
 from vitalward.assurance.training.plain import train_plain
 from vitalward.assurance.training.simulated import noise_free
@@ -27,7 +27,7 @@ from vitalward.assurance.verification.properties import ESSENTIAL, PROPERTIES, C
 from vitalward.assurance.verification.queries import TOLERANCE
 from vitalward.assurance.verification.solver import solve
 
-SECONDS = 1  # of CPU, for each verifier on each query
+SECONDS = 1  # of CPU, for each of Marabou's two searches on a query
 SEEDS = range(2, 6)  # the solver was developed on 0 and 1
 REGIONS = {
     "natural": {},
@@ -52,7 +52,7 @@ def queries(subject, random):
             limit = worst + margin * (worst - np.median(sampled))
             one = replace(query, limits=np.array([limit]))
             if limit > sampled.max() and interval_bound(subject.network, one) > TOLERANCE:
-                yield name, one
+                yield one
 
 
 def worst_case(subject, query, worst):
@@ -96,84 +96,152 @@ def in_unit_ranges(network, query):
     return [rescaled(one, spans[one.span]) for one in network.hidden], claim.weights[0], bias
 
 
-def marabou(network, query, pinned=None):
-    """Its verdict, CPU time and case. Two inputs are two copies of the network that share the rest.
+class Encoding:
+    """A query as rows and ReLUs over variables, which both peers are given.
 
-    A counterexample that does not reproduce on the network is `spurious`. With the inputs `pinned`
-    to a case nothing is left to search, so its verdict then tests this encoding.
+    The first `inputs` variables are the first history and what is added to it. Two histories are
+    two copies of the network. `excess` is the last variable.
     """
+
+    def __init__(self, network, query):
+        self.bounds, self.rows, self.relus = [], [], []
+        region, first = query.region, [self._variable(0, 1) for _ in range(network.inputs)]
+        changed = np.flatnonzero(query.change[1]) if query.change else []
+        added = [self._variable(0, 1) for _ in changed]
+        self.inputs, second = len(self.bounds), list(first)
+        for at, more in zip(changed, added, strict=True):
+            second[at] = self._sum((1, 1), (at, more), 0)
+            self.bounds[-1] = 0, 1
+        spans = region.upper - region.lower
+        for *pair, step in zip(region.chain, region.chain[1:], region.steps, strict=False):
+            self.rows += [
+                ("LE", dict(zip(pair, signs, strict=True)), step / spans[pair[0]])
+                for signs in ((1, -1), (-1, 1))
+            ]
+        self.histories = [first, second] if query.change else [first]
+        layers, claim, constant = in_unit_ranges(network, query)
+        values = [list(history) for history in self.histories]
+        for layer, known in product(layers, values):
+            entering = [
+                self._sum(row, known, bias) for row, bias in zip(*astuple(layer), strict=True)
+            ]
+            known += [self._variable(0, max(self.bounds[z][1], 0)) for z in entering]
+            self.relus += zip(entering, known[-len(entering) :], strict=True)
+        weights = [*-claim, *claim] if query.change else claim
+        self.excess = self._sum(weights, np.concatenate(values), constant)
+        self.bounds[-1] = TOLERANCE, self.bounds[-1][1]
+
+    def _variable(self, least, most):
+        self.bounds.append((least, most))
+        return len(self.bounds) - 1
+
+    def _sum(self, weights, names, bias):
+        """A new variable, with its bounds by interval arithmetic."""
+        totals = np.bincount(names, weights)
+        terms = {name: totals[name] for name in np.flatnonzero(totals)}
+        ends = [sorted(weight * np.array(self.bounds[name])) for name, weight in terms.items()]
+        total = self._variable(*np.sum([(bias, bias), *ends], axis=0))
+        self.rows.append(("EQ", terms | {total: -1}, -bias))
+        return total
+
+
+def mixed_integer(encoding):
+    """The verdict of the textbook big-M program, after linear programs narrow each ReLU's range."""
+    count, relus = len(encoding.bounds), encoding.relus
+    unit, bounds = np.eye(count + len(relus)), np.array(encoding.bounds + [(0, 1)] * len(relus))
+
+    def least(aim, **how):
+        rows = [
+            ([*terms.values()] @ unit[[*terms]], to if kind == "EQ" else -np.inf, to)
+            for kind, terms, to in encoding.rows
+        ]
+        for switch, (z, on) in zip(unit[count:], relus, strict=True):
+            below, above = min(bounds[z, 0], 0), max(bounds[z, 1], 0)
+            rows += [
+                (unit[on] - unit[z], 0, np.inf),
+                (unit[on] - unit[z] - below * switch, -np.inf, -below),
+                (unit[on] - above * switch, -np.inf, 0),
+            ]
+        constraints = LinearConstraint(*map(np.array, zip(*rows, strict=True)))
+        return milp(aim, constraints=constraints, bounds=Bounds(*bounds.T), **how)
+
+    bounds[encoding.excess, 0] = -np.inf
+    for z, _ in relus:
+        bounds[z] = least(unit[z]).fun - 1e-7, 1e-7 - least(-unit[z]).fun
+    bounds[encoding.excess, 0] = TOLERANCE
+    is_switch = np.arange(len(unit)) >= count
+    found = least(-unit[encoding.excess], integrality=is_switch, options={"mip_rel_gap": 1e9})
+    return {0: "counterexample", 2: "proved"}.get(found.status, "unknown")
+
+
+def marabou(encoding, network, query, *, reluplex):
+    """Its verdict and CPU time. A counterexample that does not reproduce on the network is
+    `spurious`, and says whether Marabou's own values break one of the ReLUs that it was given."""
     from maraboupy import MarabouCore as core
 
-    problem, count = core.InputQuery(), 0
-    copies = 2 if query.change else 1
-    changed = np.flatnonzero(query.change[1]) if query.change else []
-    relus = network.size - network.inputs
-    problem.setNumberOfVariables(network.inputs + len(changed) + 2 * relus * copies + 1)
-
-    def variables(number):
-        nonlocal count
-        count += number
-        return np.arange(count - number, count)
-
-    def require(kind, weights, names, value):
-        equation = core.Equation(getattr(core.Equation, kind))
-        for name in dict.fromkeys(names):
-            if weight := np.asarray(weights)[np.equal(names, name)].sum():
-                equation.addAddend(weight, name)
-        equation.setScalar(value)
-        problem.addEquation(equation)
-
-    region, first = query.region, variables(network.inputs)
-    second, spans = first.copy(), region.upper - region.lower
-    second[changed] = variables(len(changed))
-    for name in range(count):
+    problem = core.InputQuery()
+    problem.setNumberOfVariables(len(encoding.bounds))
+    for name in range(encoding.inputs):
         problem.markInputVariable(name, name)
+    problem.markOutputVariable(encoding.excess, 0)
+    for name in {*range(encoding.inputs), *encoding.histories[-1]}:
         problem.setLowerBound(name, 0)
         problem.setUpperBound(name, 1)
-    for *pair, step in zip(region.chain, region.chain[1:], region.steps, strict=False):
-        require("LE", (1, -1), pair, step / spans[pair[0]])
-        require("GE", (1, -1), pair, -step / spans[pair[0]])
-    for at in changed:
-        require("GE", (1, -1), (second[at], at), 0)
-    values = [first, second][:copies]
-    for names, point in zip(values, () if pinned is None else pinned, strict=False):
-        for name, share in zip(names, (point - region.lower) / spans, strict=True):
-            problem.setLowerBound(name, share)
-            problem.setUpperBound(name, share)
-    layers, claim, constant = in_unit_ranges(network, query)
-    for layer in layers:
-        for copy, known in enumerate(values):
-            entering, leaving = variables(len(layer.bias)), variables(len(layer.bias))
-            for row, bias, z, on in zip(layer.weights, layer.bias, entering, leaving, strict=True):
-                require("EQ", [*row, -1], [*known, z], -bias)
-                core.addReluConstraint(problem, z, on)
-                problem.setLowerBound(on, 0)
-            values[copy] = np.append(known, leaving)
-    row, (excess,) = [*-claim, *claim] if query.change else claim, variables(1)
-    require("EQ", [*row, -1], [*np.concatenate(values), excess], -constant)
-    problem.markOutputVariable(excess, 0)
-    problem.setLowerBound(excess, TOLERANCE)
+    problem.setLowerBound(encoding.excess, TOLERANCE)
+    for kind, terms, scalar in encoding.rows:
+        equation = core.Equation(getattr(core.Equation, kind))
+        for name, weight in terms.items():
+            equation.addAddend(weight, name)
+        equation.setScalar(scalar)
+        problem.addEquation(equation)
+    for z, on in encoding.relus:
+        core.addReluConstraint(problem, z, on)
+        problem.setLowerBound(on, 0)
     options = core.Options()
-    options._verbosity = 0
+    options._verbosity, options._produceProofs = 0, reluplex  # proofs turn its usual search off
     # Marabou can loop past its own time limit, so it runs in a child that a CPU timer ends.
     reader, writer = os.pipe()
     if not (child := os.fork()):
-        signal.setitimer(signal.ITIMER_PROF, SECONDS)
-        start = time.process_time()
-        code, found, _ = core.solve(problem, options, "")
-        spent, case = time.process_time() - start, np.empty(0)
-        if code == "sat":
-            case = region.lower + spans * [[found[name] for name in one[first]] for one in values]
-            case = query.nearest(case)
-            code = code if query.excess(network, case).max() > 0 else "spurious"
-        os.write(writer, json.dumps([code, spent, case.tolist()]).encode())
-        os._exit(0)
+        try:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            signal.setitimer(signal.ITIMER_PROF, SECONDS)
+            start = time.process_time()
+            code, found, _ = core.solve(problem, options, "")
+            spent = time.process_time() - start
+            verdict = {"sat": "counterexample", "unsat": "proved"}.get(code, "unknown")
+            if code == "sat":
+                lower, upper = query.region.lower, query.region.upper
+                shares = [[found[name] for name in history] for history in encoding.histories]
+                case = query.nearest(lower + (upper - lower) * shares)
+                if query.excess(network, case).max() <= 0:
+                    gap = max(abs(max(found[z], 0) - found[on]) for z, on in encoding.relus)
+                    verdict = "spurious" + ", with a broken ReLU" * (gap > 1e-4)
+            os.write(writer, json.dumps([verdict, spent]).encode())
+        finally:
+            os._exit(0)
     os.close(writer)
     with os.fdopen(reader) as pipe:
-        code, spent, case = json.loads(pipe.read() or "null") or ("", SECONDS, [])
+        answer = json.loads(pipe.read() or "null") or ("unknown", SECONDS)
     os.waitpid(child, 0)
-    verdicts = {"sat": "counterexample", "unsat": "proved", "spurious": code}
-    return verdicts.get(code, "unknown"), spent, np.array(case)
+    return answer
+
+
+def compare(subject, query):
+    """Our verdict and time; then each peer's, in turn, until one confirms ours.
+
+    Our counterexamples reproduce on the network, so only proofs go on to the mixed-integer program.
+    """
+    network, start = subject.network, time.process_time()
+    ours = solve(network, subject.run, query, 60).verdict
+    our_s, encoding, peers = time.process_time() - start, Encoding(network, query), {}
+    for peer, reluplex in (("Marabou", False), ("Marabou with proofs", True)):
+        peers[peer] = marabou(encoding, network, query, reluplex=reluplex)
+        if peers[peer][0] == ours:
+            return ours, our_s, peers
+    if ours == "proved":
+        start = time.process_time()
+        peers["mixed-integer program"] = mixed_integer(encoding), time.process_time() - start
+    return ours, our_s, peers
 
 
 def subjects():
@@ -185,39 +253,28 @@ def subjects():
         yield subject
 
 
+def report(rows):
+    times = defaultdict(list)
+    for ours, our_s, peers in rows:
+        for peer, (theirs, their_s) in peers.items():
+            times[peer, "all", ""].append((our_s, their_s))
+            times[peer, ours, theirs].append((our_s, their_s))
+    print(f"\n{'peer':24}{'ours':16}{'its':30}{'queries':>8}{'our s':>8}{'its s':>8}")
+    for (peer, ours, theirs), own in sorted(times.items()):
+        our_s, their_s = np.sum(own, axis=0)
+        print(f"{peer:24}{ours:16}{theirs:30}{len(own):8}{our_s:8.1f}{their_s:8.1f}")
+    if any(key[1:] == ("proved", "counterexample") for key in times):
+        sys.exit("a peer has a counterexample to one of our proofs")
+
+
 def main():
     shipped = Check(load_subject(None, None), seconds=10)
     for name in PROPERTIES:
         start, found = time.process_time(), shipped(name)
         spent = time.process_time() - start
         print(f"shipped {name}: {found['verdict']} ({found['how']}) in {spent:.2f} s")
-    rows, random, retried = [], np.random.default_rng(0), Counter()
-    for subject in subjects():
-        for name, query in queries(subject, random):
-            start = time.process_time()
-            answer = solve(subject.network, subject.run, query, 60)
-            spent = time.process_time() - start
-            ours, spent = (answer.verdict, spent) if spent < SECONDS else ("unknown", SECONDS)
-            theirs, their_s, case = marabou(subject.network, query)
-            rows.append((name, ours, spent, theirs, their_s))
-            if theirs == "spurious":
-                retried["its spurious case", marabou(subject.network, query, case)[0]] += 1
-            if answer.points is not None:
-                retried["our case", marabou(subject.network, query, answer.points)[0]] += 1
-    groups = {name: [row for row in rows if row[0] == name] for name in ESSENTIAL}
-    groups |= {"all": rows, "agreed": [row for row in rows if row[1] == row[3] != "unknown"]}
-    print(f"\n{'':10}{'queries':>8}{'proved':>8}{'refuted':>8}{'ours s':>8}{'Marabou s':>11}")
-    for name, own in groups.items():
-        _, ours, our_s, _, their_s = zip(*own, strict=True)
-        counts = f"{len(own):8}{ours.count('proved'):8}{ours.count('counterexample'):8}"
-        print(f"{name:10}{counts}{sum(our_s):8.2f}{sum(their_s):11.2f}")
-    pairs = Counter((row[1], row[3]) for row in rows)
-    for (ours, theirs), count in sorted(pairs.items()):
-        print(f"ours {ours}, Marabou's {theirs}: {count}")
-    for (case, again), count in sorted(retried.items()):
-        print(f"Marabou pinned to {case}, {again}: {count}")
-    if pairs["proved", "counterexample"]:
-        sys.exit("Marabou has a real counterexample to one of our proofs")
+    random = np.random.default_rng(0)
+    report([compare(one, query) for one in subjects() for query in queries(one, random)])
 
 
 if __name__ == "__main__":
