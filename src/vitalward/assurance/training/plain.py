@@ -53,16 +53,21 @@ def load_plain(path: Path) -> PlainNetwork:
 
 def plain_examples(person: Person) -> tuple[Floats, Floats]:
     """Inputs and targets at each reading that has readings at all 18 steps. Insulin has basal."""
-    times_ns = person["glucose"].times_ns
-    glucose = outcomes(person["glucose"], STEP_NS * np.arange(1 - PAST, AHEAD + 1))
-    edges_ns = times_ns[:, None] + STEP_NS * np.arange(-PAST, 1)
-    insulin, carbs = (amounts_between(person, name, edges_ns) for name in ("bolus", "carbs"))
-    if basal := person.get("basal"):
-        rates = np.append(0, basal.values)[np.searchsorted(basal.times_ns, edges_ns, "right")]
-        insulin += rates[:, :-1] / 12
-    whole = ~np.isnan(glucose).any(1)
-    inputs = np.hstack([glucose[:, :PAST], insulin, carbs])
-    return inputs[whole].astype(np.float32), glucose[whole, PAST:].astype(np.float32)
+    readings, times_ns = person["glucose"], person["glucose"].times_ns
+    # A step at a time: with all at once, the temporaries are many times the size of the result.
+    glucose = np.empty((PAST + AHEAD, len(times_ns)), np.float32)
+    for k in range(PAST + AHEAD):
+        glucose[k] = outcomes(readings, STEP_NS * np.array([k + 1 - PAST]))[:, 0]
+    whole = ~np.isnan(glucose).any(0)
+    inputs = np.empty((3 * PAST, whole.sum()), np.float32)
+    for k in range(PAST):
+        edges_ns = (times_ns[whole] + STEP_NS * (k - PAST + np.arange(2)[:, None])).T
+        insulin, carbs = (amounts_between(person, s, edges_ns)[:, 0] for s in ("bolus", "carbs"))
+        if basal := person.get("basal"):
+            begun = np.searchsorted(basal.times_ns, edges_ns[:, 0], "right")
+            insulin += np.append(0, basal.values)[begun] / 12
+        inputs[k::PAST] = glucose[k, whole], insulin, carbs
+    return inputs.T.copy(), glucose[PAST:, whole].T.copy()
 
 
 def amounts_between(person: Person, name: str, edges_ns: Any) -> Any:
