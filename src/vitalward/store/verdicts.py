@@ -11,7 +11,8 @@ from vitalward.store.database import append
 from vitalward.store.schema import verdicts
 
 # Built once: an outage makes every patient's alerts ask at the same moment.
-_time, _start, _end = verdicts.c.start_ns, bindparam("start"), bindparam("end")
+_time = verdicts.c.start_ns
+_start, _end = bindparam("start", type_=_time.type), bindparam("end", type_=_time.type)
 _STREAM = verdicts.c.patient == bindparam("patient"), verdicts.c.signal == bindparam("signal")
 _first = select(func.max(_time)).where(*_STREAM, _time <= _start).scalar_subquery()
 _last = select(func.min(_time)).where(*_STREAM, _time >= _end).scalar_subquery()
