@@ -108,31 +108,45 @@ def _classic(measured: Values, noise: Values) -> Values:
 
 
 class _Prior(NamedTuple):
-    """`rough` recovers a block from the whole signal's spectrum, with no beats found yet."""
+    """Covariances of the measurements: with a block's samples, and `measured`, with each other.
 
-    rough: Values
+    `whole` is of the whole signal, with no beats found yet, and `rest` of what the beats leave.
+    """
+
+    whole_with_measurements: Values
+    whole_measured: Values
     rest_with_measurements: Values
     rest_measured: Values
 
 
-@lru_cache(maxsize=16)  # 1.2 MB each
+@cache
+def _sign_spectra() -> NDArray[np.complex128]:
+    return np.fft.rfft(signs(MEASUREMENTS, BLOCK).astype(np.float64), 2 * BLOCK)
+
+
+# 2.3 MB each. Live patients take turns, so with more of them than this every packet builds one.
+@lru_cache(maxsize=16)
 def _prior(model: SharedModel) -> _Prior:
     matrix, forms = signs(MEASUREMENTS, BLOCK), model.beats.forms
-    lags: NDArray[np.int64] = np.abs(np.arange(BLOCK)[:, None] - np.arange(BLOCK))
     fine = np.linspace(0, SPECTRUM_BINS - 1, 4 * BLOCK + 1)
     spectrum = np.ones(SPECTRUM_BINS) if model.spectrum is None else model.spectrum
     rest = np.interp(fine, np.arange(SPECTRUM_BINS), spectrum)
     beats = sum(form.beats * abs(np.fft.rfft(form.template, 8 * BLOCK)) ** 2 for form in forms)
     whole = rest + beats / sum(form.beats for form in forms) / model.beats.interval
-    with_whole, with_rest = (matrix @ np.fft.irfft(power)[lags] for power in (whole, rest))
-    rough = np.linalg.solve(with_whole @ matrix.T + np.eye(MEASUREMENTS), with_whole)
-    return _Prior(rough.astype(np.float64), with_rest, with_rest @ matrix.T)
+    covariances = []
+    for power in (whole, rest):
+        # The samples' covariance depends only on their lag, so its product is a convolution.
+        by_lag = np.fft.hfft(np.fft.irfft(power)[: BLOCK + 1])[: BLOCK + 1]
+        with_measurements = np.fft.irfft(_sign_spectra() * by_lag)[:, :BLOCK]
+        covariances += [with_measurements, with_measurements @ matrix.T]
+    return _Prior(*covariances)
 
 
 def _personal(measured: Values, levels: Values, noise: Values, model: SharedModel) -> Values:
     prior, matrix, beat_model = _prior(model), signs(MEASUREMENTS, BLOCK), model.beats
     waves, sensed, analysis = _basis()
-    rough = (measured @ prior.rough + levels).ravel()
+    pulls = np.linalg.solve(prior.whole_measured + np.eye(MEASUREMENTS), measured.T).T
+    rough = (pulls @ prior.whole_with_measurements + levels).ravel()
     beats = beat_model.match(rough, energy_peaks(np.gradient(rough), beat_model.rate_hz, 0.2))
     layout = Layout(beats.indices, len(rough), beat_model.rate_hz)
     blocks = layout.paste(beat_model.waves(beats)).reshape(-1, BLOCK)
