@@ -111,6 +111,13 @@ def test_what_was_revoked_in_the_replaced_store_stays_so(tmp_path):
     assert command(new, "audit", "verify").exit_code == 0
 
 
+def test_a_store_made_after_the_loss_revokes_and_erases_nobody(tmp_path, backup):
+    command(fresh := tmp_path / "fresh", "user", "add", "porter")
+    with pytest.raises(InputError, match="fresh: is another store"):
+        command(new := tmp_path / "new", "restore", backup, "--replaced", fresh)
+    assert command(new, "restore", backup).exit_code == 0
+
+
 def test_a_secret_from_a_new_store_says_so(tmp_path):
     said = [command(tmp_path / "typo", "user", "add", name).stderr for name in "ab"]
     assert ["made a new store" in text for text in said] == [True, False]

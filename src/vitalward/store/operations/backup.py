@@ -105,10 +105,6 @@ def restore(
     has_key = DEFAULT_KEY_FILE in check(backup)
     if any(data_dir.glob(f"{FILE_NAME}*")) or (data_dir / ADDRESS_FILE_NAME).exists():
         raise InputError(f"{data_dir}: holds a store; move it aside, and name it with --replaced")
-    later = None
-    if replaced:
-        with Database(replaced) as database, database.read() as connection:
-            later = revocations.Standing.read(connection)
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     size = (backup / STORE).stat().st_size
     files.require_room(data_dir, size, beside_daemon=False, then="restore")
@@ -120,6 +116,7 @@ def restore(
             with database.write() as connection:
                 if not url and connection.scalar(select(schema.cluster.cluster.c.partitions)):
                     raise InputError(f"{backup}: is a cluster's; give its new database with --to")
+                later = revocations.standing_in(replaced, connection) if replaced else None
                 key = (backup / DEFAULT_KEY_FILE).read_bytes() if has_key else None
                 _place_key(connection, key, data_dir, key_path)
                 connection.execute(delete(sessions))  # some will have been logged out since

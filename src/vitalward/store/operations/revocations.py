@@ -1,10 +1,17 @@
 """What was taken away after a backup, and so must not come back with it."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select, union
+from sqlalchemy.exc import DBAPIError
 
+from vitalward.errors import InputError
 from vitalward.store import accounts, keys, schema
+from vitalward.store.database import Database, cause
+from vitalward.store.schema.audit import entries
+
+_WITHOUT = "name the store that was backed up, or restore without --replaced"
 
 
 class Standing(NamedTuple):
@@ -19,6 +26,21 @@ class Standing(NamedTuple):
         named = union(select(schema.devices.c.patient), select(schema.streams.c.patient))
         key_ids = {key.id for key in keys.live(connection)}
         return cls(accounts.live_hashes(connection), key_ids, set(connection.scalars(named)))
+
+
+def standing_in(replaced: Path, backup: Connection) -> Standing:
+    """What it lacks counts as revoked or erased, so it must continue the backup's audit chain."""
+    head = backup.execute(select(entries).order_by(entries.c.number.desc()).limit(1)).first()
+    try:
+        with Database(replaced) as database, database.read() as connection:
+            links = select(entries.c.link)
+            if head and connection.scalar(links.filter_by(number=head.number)) != head.link:
+                raise InputError(
+                    f"{replaced}: is another store, or older than the backup; {_WITHOUT}"
+                )
+            return Standing.read(connection)
+    except DBAPIError as error:
+        raise InputError(f"{replaced}: {cause(error)}; {_WITHOUT}") from None
 
 
 class Repeated(NamedTuple):
