@@ -1,5 +1,6 @@
 import signal
 import time
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -68,6 +69,26 @@ def test_backfill_and_treatments_entered_late_edited_and_deleted(daemon, sites):
     assert values(daemon, "bertil", "bolus") == [3]
     site.treatments.clear()
     until(lambda: values(daemon, "bertil", "bolus") == [0])
+
+
+def test_no_dose_is_lost_to_an_offset_in_its_time_or_to_a_site_that_gives_nothing(daemon, sites):
+    site, west = sites[1], timezone(timedelta(hours=-8))
+
+    def poll_again():
+        asked = len(site.requests)
+        until(lambda: sum("treatments" in path for path in site.requests[asked:]) > 12)
+
+    site.treatment(now_ms() - HOUR_MS, insulin=7)
+    site.treatment(0, insulin=8, created_at=datetime.now(west).isoformat(timespec="seconds"))
+    until(lambda: values(daemon, "bertil", "bolus")[-2:] == [7, 8])
+    amended = daemon.metric("nightscout_doses_amended_total")
+    poll_again()
+    site.faulty, site.fault = "treatments", (200, {}, b"[]")
+    poll_again()
+    site.fault = None
+    assert daemon.metric("nightscout_doses_amended_total") == amended
+    del site.treatments[-2]
+    until(lambda: values(daemon, "bertil", "bolus")[-2:] == [0, 8])
 
 
 def test_a_failing_collection_backs_off_is_counted_and_holds_up_nothing(daemon, sites):

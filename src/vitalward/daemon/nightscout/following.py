@@ -179,9 +179,22 @@ class _Follower:
         start_ns = max(min(start_ns, now_ns - HOUR), now_ns - LONGEST_LOOK_BACK_NS)
         for from_ns in range(start_ns, now_ns + _AHEAD_NS, _WINDOW_NS):
             span_ns = from_ns, min(from_ns + _WINDOW_NS, now_ns + _AHEAD_NS)
-            await self._take(await self._site.read(session, self._collection, *span_ns), *span_ns)
+            await self._take(session, *span_ns)
 
-    async def _take(self, found: dict[str, Document], start_ns: int, end_ns: int) -> None:
+    async def _take(self, session: aiohttp.ClientSession, start_ns: int, end_ns: int) -> None:
+        read = partial(self._site.read, session, self._collection)
+        found = await read(start_ns, end_ns)
+        gone = self._missing(found, start_ns, end_ns)
+        if gone and self._collection == "treatments":
+            # One answer must not take insulin out of the record. A dose may also have been moved,
+            # or have an offset in its time, which the site compares as text.
+            around_ns = start_ns - DAY, end_ns + DAY
+            again = await read(*around_ns)
+            found |= again
+            # A site that has lost its data, or a wrong one, answers with nothing at all.
+            is_wiped = not again and len(self._missing(again, *around_ns)) > 1
+            gone = [] if is_wiped else self._missing(found, start_ns, end_ns)
+
         def mark() -> dict[str, tuple[int, int]]:
             return {
                 id_: (item_time_ns(document) or start_ns, hash(msgspec.json.encode(document)))
@@ -190,22 +203,24 @@ class _Follower:
 
         marks, intake = await asyncio.to_thread(mark), self._parent.intake
         changed = [found[id_] for id_, own in marks.items() if self._seen.get(id_) != own]
-        # The bounds of a query are rounded to the second.
-        gone = [
-            id_
-            for id_, (time_ns, _) in self._seen.items()
-            if start_ns < time_ns < end_ns - SECOND and id_ not in found
-        ]
         if self._collection == "entries":
             if changed:
                 await intake.add_entries(self.patient, changed)
         elif changed or gone:
-            read = map(partial(documents.treatment, now_ns=start_ns, source=self._source), changed)
-            given = await asyncio.to_thread(lambda: [one for one in read if one])
+            kept = map(partial(documents.treatment, now_ns=start_ns, source=self._source), changed)
+            given = await asyncio.to_thread(lambda: [one for one in kept if one])
             await intake.change_treatments(self.patient, given, gone)
         self._seen |= marks
         for id_ in gone:
             del self._seen[id_]
+
+    def _missing(self, found: dict[str, Document], start_ns: int, end_ns: int) -> list[str]:
+        # The bounds of a query are rounded to the second.
+        return [
+            id_
+            for id_, (time_ns, _) in self._seen.items()
+            if start_ns < time_ns < end_ns - SECOND and id_ not in found
+        ]
 
     def _note(self, error: SiteError | None) -> None:
         self._parent.up.labels(*self._labels).set(error is None)
