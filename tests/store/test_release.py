@@ -86,6 +86,20 @@ def test_the_rest_is_listed_and_an_unsettled_end_only_once_it_is_abandoned(ecg):
     assert listed(DAY) == [(55, "consistent"), *held]
 
 
+def test_a_page_has_whole_stretches_and_reads_no_further_back_than_it_must(connection, monkeypatch):
+    edges_s = [n * 100_000 for n in (*range(60), 70, 71)]
+    times_ns = np.array([*edges_s, 7_200_000]) * SECOND
+    samples.add(connection, [Readings("p", "glucose", times_ns, np.full(len(times_ns), 99.0))])
+    for number, from_s in enumerate(edges_s):
+        rule(connection, ("manipulated", "cannot_judge")[number % 2], from_s, signal="glucose")
+    whole = release.quarantined(connection, "p", FOREVER)
+    assert [one.start_ns // SECOND for one in whole] == edges_s[::-1]
+    asked, spans = [], verdicts.spans
+    monkeypatch.setattr(verdicts, "spans", lambda *args: asked.append(args[3]) or spans(*args))
+    assert release.quarantined(connection, "p", FOREVER, limit=3) == whole[:3]
+    assert min(asked) > 30 * DAY
+
+
 def test_a_release_by_the_listed_times_is_exact_and_recorded(ecg):
     cut(ecg)
     span = release.quarantined(ecg, "p", 0)[0].as_json()

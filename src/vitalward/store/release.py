@@ -3,6 +3,7 @@
 `stretches` is the one place that decides.
 """
 
+import heapq
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice, pairwise
@@ -15,7 +16,7 @@ from vitalward.models.verdicts import Verdict
 from vitalward.pipeline.spans import Span
 from vitalward.pipeline.vetting import VETTED
 from vitalward.signals.catalogue import DERIVED
-from vitalward.signals.times import FOREVER, HOUR, MILLISECOND, NEVER, format_time
+from vitalward.signals.times import DAY, FOREVER, HOUR, MILLISECOND, NEVER, format_time
 from vitalward.store import backfill, dispatch, samples, schema, verdicts
 from vitalward.store.database import append
 from vitalward.store.handling import actions
@@ -126,17 +127,32 @@ def quarantined(
     limit: int | None = None,
 ) -> list[Stretch]:
     """The stretches with samples that vetting keeps back, newest first, released ones included."""
-    held: list[Stretch] = []
-    for signal, (first_ns, last_ns) in _extents(connection, patient, signals).items():
-        bounds_ns = max(first_ns, start_ns), min(last_ns, end_ns)
-        held += [
-            one
-            for one in stretches(connection, patient, signal, *bounds_ns)
-            if not one.late and not (one.settled and one.verdict is Verdict.CONSISTENT)
-            if one.settled or last_ns < now_ns - ABANDONED_NS
-        ]
-    held.sort(key=lambda one: (-one.start_ns, one.signal))
+    extents = _extents(connection, patient, signals)
+    each = (
+        _newest_first(connection, patient, signal, max(first_ns, start_ns), min(last_ns, end_ns))
+        for signal, (first_ns, last_ns) in extents.items()
+    )
+    held = (
+        one
+        for one in heapq.merge(*each, key=lambda one: (-one.start_ns, one.signal))
+        if not one.late and not (one.settled and one.verdict is Verdict.CONSISTENT)
+        if one.settled or extents[one.signal][1] < now_ns - ABANDONED_NS
+    )
     return list(islice(_with_samples(connection, held), limit))
+
+
+def _newest_first(
+    connection: Connection, patient: str, signal: str, start_ns: int, end_ns: int
+) -> Iterator[Stretch]:
+    """The stretches, read in ever longer ranges, so that a page does not cost the whole history."""
+    length_ns = DAY
+    while start_ns < end_ns:
+        from_ns = max(start_ns, end_ns - length_ns)
+        found = stretches(connection, patient, signal, from_ns, end_ns)
+        if from_ns > start_ns:
+            del found[0]  # it may have begun earlier
+        yield from reversed(found)
+        end_ns, length_ns = found[0].start_ns if found else end_ns, 2 * length_ns
 
 
 def release(
