@@ -34,6 +34,10 @@ def table(*stamps):
         "14 Mar 2024 00:30 UTC",
         "14-Mar-24 00:30",
         "Thursday, March 14, 2024 12:30 AM",
+        "2024-3-14 0:30:0",
+        "2024-03-14 0030",
+        "2024-03-14T003000",
+        "20240314 003000",
         "1710376200",
         "1710376200000",
         "45365,0208333333",
@@ -41,6 +45,11 @@ def table(*stamps):
 )
 def test_a_time_is_read_however_it_is_spelled(tmp_path, stamp):
     assert times(read(tmp_path, table(stamp))) == ["2024-03-14T00:30:00Z"]
+
+
+def test_a_time_may_be_an_hour_alone_or_follow_rows_that_have_none(tmp_path):
+    for stamps in (["2024-03-14T01"], ["2024-3-14 1:0"], ["NA", "1710378000", "1710378300"]):
+        assert times(read(tmp_path, table(*stamps)))[0] == "2024-03-14T01:00:00Z"
 
 
 @pytest.mark.parametrize(

@@ -16,16 +16,21 @@ from vitalward.signals.recordings.readings import YEARS
 from vitalward.signals.recordings.runs import Times, Values
 from vitalward.signals.recordings.tables.cells import distinct, numbers
 from vitalward.signals.recordings.tables.table import Cells
+from vitalward.signals.recordings.text import TOP_LINES
 from vitalward.signals.times import DAY, DURATION_UNITS, FOREVER, HOUR, MINUTE, NEVER, SECOND
 
 _ISO = re.compile(
     r"(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d)?", re.ASCII
 )
 _OFFSET = re.compile(r":\d\d[.\d]*[Z+-]")
-_TIME_OF_DAY = re.compile(r"(?<!\d)\d\d?:\d\d|(?<= )\d\d?\.\d\d(?=(\.\d\d)?$)|(?<=\d{8}t)\d{4}")
+_TIME_OF_DAY = re.compile(
+    r"(?<!\d)\d\d?:\d|(?<= )\d\d?\.\d\d(?=(\.\d\d)?$)"
+    r"|(?<=^\d{8}[t ])\d\d|(?<=^\d{4}-\d\d-\d\d[t ])\d\d"
+)
+_SIXTIETHS = r"([0-5]\d|(?<=:)\d(?!\d))"
 _CLOCK = re.compile(
-    r"(\d\d?)[:.]?([0-5]\d)(?:[:.]?([0-5]\d)(?:[.,:](\d+))?)?\s*(?:([ap])\.? ?m\.?)?\s*"
-    r"(z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?"
+    rf"(\d\d?)(?:$|[:.]?{_SIXTIETHS})(?:[:.]?{_SIXTIETHS}(?:[.,:](\d+))?)?\s*"
+    r"(?:([ap])\.? ?m\.?)?\s*(z|utc|gmt)?\s*(?:([+-])(\d\d?):?(\d\d)?)?"
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
@@ -58,7 +63,8 @@ class Clock:
         if column.dtype != object:
             return self._from_numbers(column)
         filled = column != ""
-        if np.isfinite(numbers(column[filled][:9])[0]).sum() * 2 > min(filled.sum(), 9):
+        counts, others = numbers(column[filled][:TOP_LINES])
+        if np.isfinite(counts).sum() > others.sum():
             return self._from_numbers(numbers(column)[0])
         times_ns, local = np.full(len(column), NEVER), np.ones(len(column), bool)
         iso = np.fromiter(map(_ISO.fullmatch, column), bool, len(column))
@@ -210,7 +216,7 @@ def _time_of_day(text: str) -> tuple[int, bool]:
     hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
     offset_ns = int(f"{sign}1") * (int(zone_hours or 0) * HOUR + int(zone_minutes or 0) * MINUTE)
     seconds_ns = int(second or 0) * SECOND + int(fraction[:9].ljust(9, "0"))
-    return hours * HOUR + int(minute) * MINUTE + seconds_ns - offset_ns, not (zone or sign)
+    return hours * HOUR + int(minute or 0) * MINUTE + seconds_ns - offset_ns, not (zone or sign)
 
 
 def _midnight_ns(text: str, day_first: bool) -> int:
