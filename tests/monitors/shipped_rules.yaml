@@ -17,7 +17,7 @@ tests:
         raised: 5min
         resolved: 25min
         priority: high
-        summary: Glucose is 39 mg/dL, below 54 mg/dL
+        summary: Glucose is under 40 mg/dL, below 54 mg/dL
 
   - name: a low that hovers at its limit is one alert
     every: 5min

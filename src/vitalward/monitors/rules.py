@@ -11,10 +11,20 @@ from vitalward.monitors.parameters import Parameter
 from vitalward.monitors.shapes import Shape
 from vitalward.monitors.stl import Formula
 from vitalward.monitors.yaml_files import suggest
+from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_BELOW_RANGE_MG_DL
 from vitalward.signals.times import SECOND, format_duration
 
 # A summary's only markup. Nothing inside the braces is evaluated.
 FIELD = re.compile(r"\{([^{}]*)\}")
+# "Low" and "High" reach a rule as numbers that nothing measured.
+_BEYOND_RANGE = {
+    (signal, value): words
+    for signal in ("glucose", "glucose_reference")
+    for value, words in (
+        (GLUCOSE_BELOW_RANGE_MG_DL, "under 40 mg/dL"),
+        (GLUCOSE_ABOVE_RANGE_MG_DL, "over 400 mg/dL"),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,8 @@ class Rule:
             value = values[field[1]]
             if not math.isfinite(value):
                 return "unknown"
+            if words := _BEYOND_RANGE.get((field[1], value)):
+                return words
             if self.units[field[1]] == "s" and value >= 120:
                 return format_duration(round(value * SECOND))
             # Enough digits that a value just past its limit does not read as the limit.
