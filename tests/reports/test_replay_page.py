@@ -11,7 +11,6 @@ from tests.daemon.running import until
 from tests.daemon.web.browser import PHONE, chromium, fits_width, page_in, pixels_in
 from vitalward import read_recording
 from vitalward.monitors.stl import parse
-from vitalward.pipeline.replay import replay
 from vitalward.reports import replay_page
 from vitalward.reports.explanation import Words, explain
 from vitalward.reports.traces import Envelope
@@ -91,7 +90,7 @@ def test_a_long_recording_keeps_an_outline_and_every_sample_around_its_alerts(
     monkeypatch.setattr(replay_page, "MOST_SAMPLES", 1)
     recording, policy = read_recording(ward / "sim-001.edf"), load_settings(None)[1]
     page = replay_page.ReplayPage(tmp_path / "out.html", policy, 1)
-    page.add(recording, replay(policy, "p", recording.frames()))
+    page.add(recording, recording.frames())
     page.write()
     _, data = embedded(tmp_path / "out.html")
     ecg, (times_ns, values) = data["signals"]["ecg"], recording.samples("ecg")

@@ -1,7 +1,7 @@
 """`replay --html`: the traces, alerts and verdicts of recordings, as one page."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from vitalward.errors import InputError
 from vitalward.monitors.alerts import Alert
 from vitalward.pipeline.pipeline import Outcome
-from vitalward.pipeline.replay import Replay
+from vitalward.pipeline.replay import Replay, replay
 from vitalward.reports.explanation import explain
 from vitalward.reports.page import embed, page
 from vitalward.reports.traces import Envelope, Json, piece, trace
 from vitalward.settings import Policy
+from vitalward.signals.catalogue import Catalogue
 from vitalward.signals.frames import Frame, Readings, Waveform
-from vitalward.signals.overlaps import clip
 from vitalward.signals.recordings import Recording
 from vitalward.signals.times import SECOND
 
@@ -32,51 +32,29 @@ _MOST_FORECASTS = 5_000
 
 
 class ReplayPage:
-    """For each recording call `note` with every outcome, and then `add`. Last, `write`."""
+    """`add` each recording, and then `write`."""
 
     def __init__(self, path: Path, policy: Policy, recordings: int, timezone: str = "UTC") -> None:
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"--html {path}: name a file in a folder that exists")
         self._path, self._policy, self._timezone = path, policy, timezone
         self._most_samples = max(MOST_SAMPLES // recordings, _LEAST_SAMPLES)
+        self._most_forecasts = _MOST_FORECASTS // recordings + 1
         self._patients: list[Json] = []
         self._embedded: list[str] = []
-        self._rates: dict[str, list[Frame]] = defaultdict(list)
-        self._most_forecasts = _MOST_FORECASTS // recordings + 1
-        self._forecasts: dict[tuple[str, int], Json | None] = {}
 
-    def note(self, recording: Recording, outcome: Outcome) -> None:
-        step_ns = ((recording.end_ns - recording.start_ns) // _MOST_RATES // SECOND + 1) * SECOND
-        if outlook := outcome.outlook:
-            period_ns = (recording.end_ns - recording.start_ns) // self._most_forecasts + 1
-            periods, rows = np.unique(outlook.times_ns // period_ns, return_index=True)
-            for period, row in zip(periods.tolist(), rows.tolist(), strict=True):
-                self._forecasts.setdefault((recording.patient, period), outlook.as_json(row))
-        if iob := outcome.series.get("iob"):
-            on_board = Readings(recording.patient, "iob", iob.times_ns, iob.values.round(2))
-            self._rates["iob"].append(on_board)
-        for name in outcome.series.keys() & _RATES:
-            _, times_ns, values = outcome.series[name]
-            if (kept := times_ns % step_ns == 0).any():
-                rates = Readings(recording.patient, name, times_ns[kept], values[kept].round(1))
-                self._rates[name].append(rates)
-
-    def add(self, recording: Recording, run: Replay) -> None:
-        policy, alerts = self._policy, run.findings.alerts
-        rates, self._rates = self._rates, defaultdict(list)
-        forecasts, self._forecasts = self._forecasts, {}
-        signals = self._traces(recording, alerts)
-        for name, frames in rates.items():
-            own = [piece(frame) for frame in frames if frame.patient == recording.patient]
-            signals[name] = trace(policy.catalogue[name], own)
+    def add(self, recording: Recording, slices: Iterable[Sequence[Frame]]) -> Replay:
+        """Replay a recording's slices, and keep what the page shows of them."""
+        policy, shown = self._policy, _Shown(recording, self._most_samples, self._most_forecasts)
+        run = replay(policy, recording.patient, slices, shown.hear)
+        alerts, spans = run.findings.alerts, run.findings.spans
         defaults = {name: default.value for name, default in policy.rule_set.parameters.items()}
-        spans = run.findings.spans
         data = run.summary() | {
-            "signals": signals,
+            "signals": shown.traces(policy.catalogue, alerts),
             "parameters": defaults | dict(policy.parameters.get(run.patient, {})),
             "verdicts": {name: [span.as_json() for span in own] for name, own in spans.items()},
             "alerts": [a.as_json() | {"explanation": explain(a.evidence)} for a in alerts],
-            "forecasts": [own for (who, _), own in forecasts.items() if own and who == run.patient],
+            "forecasts": [own for own in shown.forecasts.values() if own],
             "no_alerts": run.why_no_alerts(),
             "notes": recording.notes,
         }
@@ -84,6 +62,7 @@ class ReplayPage:
             {"patient": run.patient, "alerts": len(alerts), "timezone": self._timezone}
         )
         self._embedded.append(embed(data))
+        return run
 
     def write(self) -> None:
         if not self._patients:
@@ -94,35 +73,55 @@ class ReplayPage:
         except OSError as error:
             raise InputError(f"--html {self._path}: {error.strerror}; name another file") from None
 
-    def _traces(self, recording: Recording, alerts: Sequence[Alert]) -> dict[str, Json]:
+
+class _Shown:
+    """What a page has room for, of one recording and of what the pipeline makes of it."""
+
+    def __init__(self, recording: Recording, most_samples: int, most_forecasts: int) -> None:
+        self._recording, length_ns = recording, recording.end_ns - recording.start_ns
         rate_hz = sum(info.rate_hz or 0 for info in recording.signals.values())
-        windows = list(_windows(recording, alerts, self._most_samples / max(rate_hz, 1e-9)))
-        pieces: dict[str, list[Json]] = defaultdict(list)
-        whole = recording.start_ns, recording.end_ns
-        outlines: dict[str, Envelope] = defaultdict(lambda: Envelope(*whole, _ENVELOPE_STEPS))
-        for frames in recording.frames():
-            for frame in frames:
-                kept = [frame]
-                if isinstance(frame, Waveform) and windows != [whole]:
-                    outlines[frame.signal].add_frames(kept)
-                    kept = [part for window in windows for part in clip([frame], *window)]
-                pieces[frame.signal] += map(piece, kept)
-        return {
-            name: trace(self._policy.catalogue[name], pieces[name])
-            | ({"outline": outlines[name].piece()} if name in outlines else {})
-            for name in pieces
-        }
+        self._most_ns = most_samples / max(rate_hz, 1e-9) * SECOND
+        self._is_whole = length_ns <= self._most_ns
+        self._step_ns = (length_ns // _MOST_RATES // SECOND + 1) * SECOND
+        self._period_ns = length_ns // most_forecasts + 1
+        self.forecasts: dict[int, Json | None] = {}
+        self._pieces: dict[str, list[Json]] = defaultdict(list)
+        self._outlines: dict[str, Envelope] = defaultdict(
+            lambda: Envelope(recording.start_ns, recording.end_ns, _ENVELOPE_STEPS)
+        )
+
+    def hear(self, frames: Sequence[Frame], outcome: Outcome) -> None:
+        patient, made = self._recording.patient, []
+        if outlook := outcome.outlook:
+            periods, rows = np.unique(outlook.times_ns // self._period_ns, return_index=True)
+            for period, row in zip(periods.tolist(), rows.tolist(), strict=True):
+                self.forecasts.setdefault(period, outlook.as_json(row))
+        if iob := outcome.series.get("iob"):
+            made.append(Readings(patient, "iob", iob.times_ns, iob.values.round(2)))
+        for name in filter(outcome.series.__contains__, _RATES):
+            _, times_ns, values = outcome.series[name]
+            if (kept := times_ns % self._step_ns == 0).any():
+                made.append(Readings(patient, name, times_ns[kept], values[kept].round(1)))
+        for frame in [*frames, *made]:
+            if isinstance(frame, Waveform) and not self._is_whole:
+                self._outlines[frame.signal].add_frames([frame])
+            else:
+                self._pieces[frame.signal].append(piece(frame))
+
+    def traces(self, catalogue: Catalogue, alerts: Sequence[Alert]) -> dict[str, Json]:
+        """Of a waveform that is only outlined, the time around the worst alerts is read again."""
+        windows, traces = list(_windows(alerts, self._most_ns)), {}
+        for name, outline in self._outlines.items():
+            near = (part for span in windows for part in self._recording.stretches(name, *span))
+            traces[name] = trace(catalogue[name], [*map(piece, near)]) | {
+                "outline": outline.piece()
+            }
+        return traces | {name: trace(catalogue[name], own) for name, own in self._pieces.items()}
 
 
-def _windows(
-    recording: Recording, alerts: Sequence[Alert], most_s: float
-) -> Iterator[tuple[int, int]]:
-    """The ranges of time whose waveforms are kept whole: all, or else around the worst alerts."""
-    if recording.end_ns - recording.start_ns <= most_s * SECOND:
-        yield recording.start_ns, recording.end_ns
-        return
+def _windows(alerts: Sequence[Alert], most_ns: float) -> Iterator[tuple[int, int]]:
     worst_first = sorted(alerts, key=lambda alert: ("high", "medium", "low").index(alert.priority))
-    most = int(most_s * SECOND / (2 * _AROUND_ALERT_NS))
+    most = int(most_ns / (2 * _AROUND_ALERT_NS))
     centres_ns = np.sort([alert.raised_ns for alert in worst_first[:most]])
     for near_ns in np.split(
         centres_ns, np.flatnonzero(np.diff(centres_ns) > 2 * _AROUND_ALERT_NS) + 1

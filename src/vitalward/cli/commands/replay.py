@@ -86,12 +86,10 @@ def replay(
         typer.echo(",".join(_CSV))
 
     def judge(recording: "Recording") -> None:
-        hear = (lambda _, outcome: page.note(recording, outcome)) if page else None
-        run = replaying.replay(policy, recording.patient, slices_of(recording), hear)
+        patient, slices = recording.patient, slices_of(recording)
+        run = page.add(recording, slices) if page else replaying.replay(policy, patient, slices)
         for caution in run.cautions():
             typer.echo(f"{run.patient}: {caution}", err=True)
-        if page:
-            page.add(recording, run)
         {"table": _print_table, "jsonl": _print_jsonl, "csv": _print_csv}[output](run)
 
     try:

@@ -13,7 +13,7 @@ from vitalward.signals.frames import Frame, Readings, Waveform
 from vitalward.signals.recordings.notes import Notes
 from vitalward.signals.recordings.readings import Samples, in_order, joined
 from vitalward.signals.recordings.runs import BLOCK_SAMPLES, Mended, Run, without_overlaps
-from vitalward.signals.times import DAY, FOREVER, SECOND
+from vitalward.signals.times import DAY, FOREVER, NEVER, SECOND
 
 # The rules' working memory grows with a slice, so years of readings must not be one.
 _LONGEST_SPAN_NS = 30 * DAY
@@ -97,11 +97,13 @@ class Recording:
             to_ns = min(from_ns + span_ns, FOREVER)
             yield [frame for name in self.signals for frame in self._cut(name, from_ns, to_ns)]
 
-    def stretches(self, signal: str) -> Iterator[Frame]:
-        """One whole signal, as a frame for each stretch that has no break in its times."""
+    def stretches(
+        self, signal: str, start_ns: int = NEVER, end_ns: int = FOREVER
+    ) -> Iterator[Frame]:
+        """One signal, as a frame for each stretch that has no break in its times."""
         if signal not in self.signals:
             raise InputError(f"{self.patient} has no {signal}: it has {', '.join(self.signals)}")
-        return self._cut(signal, self.start_ns, self.end_ns)
+        return self._cut(signal, max(start_ns, self.start_ns), min(end_ns, self.end_ns))
 
     def samples(self, signal: str) -> Samples:
         """One whole signal in memory, as `times_ns` and `values`. NaN is a missing sample."""
