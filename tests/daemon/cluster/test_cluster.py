@@ -243,8 +243,7 @@ def test_a_worker_that_alone_is_cut_off_from_nats_leaves_its_patients_to_the_oth
     with wire_to(cluster.nats.ports) as way:
         cluster.add_workers(only_port=way.server_address[1])
         stranded = cluster.workers[-1]
-        owned = (p for p in SPREAD if cluster.owner(partition_of(p, PARTITIONS)) is stranded)
-        patient = next(owned, SPREAD[-1])
+        patient = next(p for p in SPREAD if cluster.owner(partition_of(p, PARTITIONS)) is stranded)
         way.is_cut = True
         publish(cluster.nats, patient, *wire.encode(glucose(patient, [40])))
         until(has_left, PATIENCE_S)
