@@ -42,6 +42,22 @@ def waveform(signal, values, rate_hz, start_s=0):
     return Waveform("ada", signal, at(start_s), rate_hz, np.asarray(values, float))
 
 
+def broadened(frames, earlier_ms=0):
+    values = frames["ecg"].values
+    broad = np.roll(np.convolve(values, np.hanning(25) / 6, "same"), -earlier_ms // 4)
+    ecg = np.r_[values[: ATTACK_S * 250], broad[ATTACK_S * 250 :]]
+    return frames | {"ecg": waveform("ecg", ecg, 250)}
+
+
+def with_poor_pulse(frames, noise=(1.3, 1.3), seed=0):
+    """Few pulses are clean. `noise` is in the pulse's own size, before and from ATTACK_S."""
+    values, rate_hz = frames["ppg"].values, frames["ppg"].rate_hz
+    white = np.random.default_rng(seed).normal(size=len(values))
+    waves = np.convolve(white, np.hanning(round(rate_hz / 4)), "same")
+    size = values.std() * np.where(np.arange(len(values)) < ATTACK_S * rate_hz, *noise)
+    return frames | {"ppg": waveform("ppg", values + size * waves / waves.std(), rate_hz)}
+
+
 def between(frame, start_s, end_s):
     first, stop = (
         max(0, int(np.ceil((at(s) - frame.start_ns) * frame.rate_hz / SECOND - 1e-6)))

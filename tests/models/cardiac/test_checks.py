@@ -10,9 +10,11 @@ from tests.models.cardiac.bedside import (
     at,
     attacked,
     between,
+    broadened,
     person,
     vet,
     waveform,
+    with_poor_pulse,
 )
 from vitalward import read_recording
 from vitalward.pipeline.replay import replay
@@ -27,22 +29,6 @@ def upside_down(frames):
     values = frames["ecg"].values.copy()
     values[ATTACK_S * 250 :] *= -1
     return frames | {"ecg": waveform("ecg", values, 250)}
-
-
-def broadened(frames, earlier_ms=0):
-    values = frames["ecg"].values
-    broad = np.roll(np.convolve(values, np.hanning(25) / 6, "same"), -earlier_ms // 4)
-    ecg = np.r_[values[: ATTACK_S * 250], broad[ATTACK_S * 250 :]]
-    return frames | {"ecg": waveform("ecg", ecg, 250)}
-
-
-def with_poor_pulse(frames):
-    """Noise larger than the pulse itself, so that few pulses are clean."""
-    values, rate_hz = frames["ppg"].values, frames["ppg"].rate_hz
-    white = np.random.default_rng(0).normal(size=len(values))
-    noise = np.convolve(white, np.hanning(round(rate_hz / 4)), "same")
-    poor = values + 1.3 * values.std() * noise / noise.std()
-    return frames | {"ppg": waveform("ppg", poor, rate_hz)}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -83,6 +69,12 @@ def test_a_poor_pulse_does_not_accuse_a_real_change_of_shape():
     for event in ("ventricular-tachycardia", "ventricular-fibrillation"):
         frames = person("ecg ppg", Event(event, ATTACK_S * SECOND, 60 * SECOND))
         assert not vet(with_poor_pulse(frames)).accused
+
+
+def test_a_pulse_that_fades_in_a_real_arrhythmia_accuses_nobody():
+    fibrillation = Event("ventricular-fibrillation", ATTACK_S * SECOND, 120 * SECOND)
+    frames = person("ecg ppg", fibrillation, seed=2)
+    assert not vet(with_poor_pulse(frames, noise=(0.3, 3), seed=2)).accused
 
 
 def test_noise_does_not_hide_an_ecg_forged_from_the_pulse():

@@ -9,9 +9,11 @@ from tests.models.cardiac.bedside import (
     at,
     attacked,
     between,
+    broadened,
     person,
     vet,
     waveform,
+    with_poor_pulse,
 )
 from vitalward.models.cardiac import CardiacVetting
 from vitalward.pipeline.pipeline import Pipeline
@@ -41,8 +43,11 @@ def test_neither_the_cut_of_batches_nor_a_lagging_device_changes_anything(seed, 
     assert outcome(bedside.finish()) == outcome(vet(frames))
 
 
-def test_saving_and_loading_changes_nothing():
-    frames, bedside = attacked(person(), "ecg-replay"), Bedside(slot=3)
+@pytest.mark.parametrize("is_poor", [False, True])
+def test_saving_and_loading_changes_nothing(is_poor):
+    frames, bedside = attacked(person(), "ecg-other" if is_poor else "ecg-replay"), Bedside(slot=3)
+    if is_poor:
+        frames = with_poor_pulse(broadened(frames))
     for second in range(0, 310, 7):
         ecg, ppg = between(frames["ecg"], second, second + 7), frames["ppg"]
         bedside.feed([ecg, between(ppg, second - 2, second + 5)], second + 7)

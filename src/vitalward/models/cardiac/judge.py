@@ -26,16 +26,20 @@ _UPSET = 0.13  # intervals this far from the usual, as a share, are a change of 
 # Shares of the time covered by clean beats: under which a pair is disturbed, and those that an ECG
 # with a new shape and its pulse need if poor pulses are to count.
 _DISTURBED, _CLEAR_ECG, _SOME_PULSE = 0.7, 0.45, 0.1
+# A pulse must also stay this clean beside its past. One that fades as the ECG changes, as in a real
+# arrhythmia, stops keeping time through no fault of the ECG.
+_AS_CLEAN = 0.7
 _KEPT = 0.95  # of old evidence, for each second without a clean beat
 
 
 @kernel
-def _ecg_shape(patient: Any, a: int, b: int) -> int:
+def _ecg_shape(patient: Any, pair: Any, a: int, b: int) -> int:
     """What `parting` is to make of a pair. It accuses only the first lead, beside a pulse."""
     if a != ECG or b < PPG or patient["shapes"][a]["foreign"] < 1 or blame.accepted(patient, a):
         return parting.OWN
     tracks = patient["tracks"]
-    is_clear = tracks[a]["usable"] >= _CLEAR_ECG and tracks[b]["usable"] >= _SOME_PULSE
+    enough = max(_SOME_PULSE, _AS_CLEAN * parting.clean_share(pair["parting"]))
+    is_clear = tracks[a]["usable"] >= _CLEAR_ECG and tracks[b]["usable"] >= enough
     return parting.NEW if is_clear else parting.OBSCURED
 
 
@@ -65,7 +69,7 @@ def _compare_pairs(patient: Any, second: int) -> None:
                 pair["stepped"] = 1
             if min(tracks[a]["usable"], tracks[b]["usable"]) < _DISTURBED:
                 pair["disturbed"] = second
-            ecg = _ecg_shape(patient, a, b)
+            ecg = _ecg_shape(patient, pair, a, b)
             timing.compare(pair, bond, early, late, second, p == LEADS, gain, trust, ecg)
 
 

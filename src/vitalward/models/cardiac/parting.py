@@ -32,6 +32,12 @@ STATE = np.dtype(
 
 
 @kernel
+def clean_share(state: Any) -> float:
+    """Of the pulses before the change of shape."""
+    return float(state["seen"][1] / (state["seen"][0] + state["seen"][1] + _PRIOR_MISSES))
+
+
+@kernel
 def observe(state: Any, ecg: int, hit: bool, is_clean: bool, chance: float, weight: float) -> None:
     """Take in a pulse. `chance` is that of a hit on another heart, and `weight` is the ECG's."""
     seen, hits, kind = state["seen"], state["hits"], int(is_clean)
