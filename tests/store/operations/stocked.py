@@ -90,9 +90,7 @@ def _admit(connection, key_file, patient):
 def _invented(table, patient):
     values = {str: patient, bytes: mark(patient), int: len(patient), float: 0.5, bool: True}
     return {
-        column.name: [patient]
-        if isinstance(column.type, Json)
-        else values[column.type.python_type]
+        column.name: [patient] if isinstance(column.type, Json) else values[column.type.python_type]
         for column in table.c
         if column is not table.autoincrement_column
     }
