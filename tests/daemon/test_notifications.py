@@ -122,6 +122,19 @@ def test_each_channel_gets_what_its_route_names_and_nothing_that_is_snoozed(outb
     }
 
 
+def test_the_batch_loop_may_not_nap_while_a_webhook_is_being_told(outbox, receiver):
+    box, may_answer = outbox(hook=Channel(webhook=receiver.url)), threading.Event()
+    feed, asked = box.delivery.channels[0], threading.Event()
+    receiver.answer = lambda *_: asked.set() or (may_answer.wait(60) and 200)
+    until(box.delivery.is_idle)
+    box.tell("raised", case())
+    until(lambda: asked.is_set() and feed.idle.is_set())
+    was_idle = box.delivery.is_idle()
+    may_answer.set()
+    assert not was_idle
+    until(box.delivery.is_idle)
+
+
 def test_after_an_outage_the_current_high_alert_goes_first_and_each_is_told_once(outbox, receiver):
     receiver.answer = lambda *_: 503
     box = outbox(hook=Channel(webhook=receiver.url))

@@ -71,9 +71,9 @@ class Delivery:
         outbox.add(connection, fed)
         pending.add(connection, routed)
 
-    def is_fed(self) -> bool:
-        """Whether the MQTT subscribers have been sent everything."""
-        return self._feed.idle.is_set()
+    def is_idle(self) -> bool:
+        """Whether no channel is sending. A courier that waits to try again is idle."""
+        return all(channel.idle.is_set() for channel in self.channels)
 
     def wake(self) -> None:
         for channel in self.channels:

@@ -87,7 +87,7 @@ class Ward:
         self._future = Future(storage.database, self.active.values(), self.share.owns)
         self._reports: list[Alert] = list(stopped)
         self._submitted = submissions.Submissions()
-        self._gathering = Gathering(transport, delivery.is_fed)
+        self._gathering = Gathering(transport, delivery.is_idle)
         self._stopping = self._has_turned = self._is_ahead_of_store = False
         self._turned_s = self.stirred_s = time.monotonic()
         self.unpacker = Unpacker(self, storage, metrics)
