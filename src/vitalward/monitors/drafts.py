@@ -19,7 +19,7 @@ from vitalward.monitors.stl import Formula, FormulaError, parse
 from vitalward.monitors.stl.formula import OPERATORS
 from vitalward.monitors.stl.monitor import check_signals
 from vitalward.monitors.witnesses import LAG_NS
-from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.monitors.yaml_files import Place, YamlFile, suggest
 from vitalward.signals.catalogue import Catalogue
 from vitalward.signals.times import DAY, FOREVER, MINUTE, format_duration, parse_duration
 
@@ -156,7 +156,8 @@ class Draft:
 
     @contextmanager
     def _at(self, key: str, *below: int) -> Iterator[None]:
-        place, where = ("rules", self.index, key, *below), f"{self.entry.alert[:64]}: {key}"
+        place: Place = ("rules", self.index, key, *below)
+        where = f"{self.entry.alert[:64]}: {key}"
         with self.file.at(*place, about=where):
             try:
                 yield
