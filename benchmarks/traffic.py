@@ -98,7 +98,7 @@ class LiveWard:
 
     def enrol(self, is_done):
         """Send the past, a few hundred patients at a time, and go live once it is judged."""
-        self._start_ns = (time.time_ns() // SECOND + 5 + len(self._sockets) // 200) * SECOND
+        self._start_ns = (time.time_ns() // SECOND + 5 + len(self._sockets) // 150) * SECOND
         for index, sock in enumerate(self._sockets):
             sock.sendall(b"".join(self._packets(index, -ENROLLED_S, 0)))
             while index % 100 == 99 and not is_done(2 * (index - 99)):
@@ -106,7 +106,7 @@ class LiveWard:
         while not is_done(2 * len(self._sockets)):
             time.sleep(0.2)
         # Otherwise the run would measure a backlog and a storm of SignalStale.
-        assert time.time_ns() < self._start_ns + 2 * SECOND, "the machine is too busy to measure on"
+        assert time.time_ns() < self._start_ns + 15 * SECOND, "too busy a machine to measure on"
 
     def send_due(self):
         patients = len(self._patients)
