@@ -9,10 +9,10 @@ from benchmarks import falsification as benchmark
 from benchmarks import nonlinear_example
 from tests.monitors.stl.reference import random_formula
 from vitalward.assurance.falsification import alarms, falsify
-from vitalward.assurance.falsification.adversary import parse_ranges
 from vitalward.assurance.falsification.critical import critical
 from vitalward.assurance.loop import Loop, load_controller, load_requirements, virtual_patient
 from vitalward.assurance.loop.requirements import choose, loop_formula, margins, robustness
+from vitalward.cli.loop_options import varied
 from vitalward.errors import InputError
 from vitalward.monitors.stl import parse
 from vitalward.pipeline.replay import replay
@@ -136,15 +136,16 @@ def test_a_controller_that_remembers_other_runs_is_refused():
     ("text", "message"),
     [
         ("meal_g=1:2", "did you mean meal"),
-        ("meal1_g=9:2", "go up"),
-        ("meal1_g=nan", "cannot be nan"),
+        ("meal1_g=9:2", "write it like --vary meal1_g=20:80"),
+        ("meal1_g=nan", "write it like"),
+        ("meal1_g=1:2:3", "write it like"),
         ("exercise_at_h=0:13", "within 0:12"),
-        ("meal1_g", "not a range"),
+        ("meal1_g", "write it like"),
     ],
 )
 def test_a_bad_range_is_refused(text, message):
     with pytest.raises(InputError, match=message):
-        falsify(LOOP, SEVERE_LOW, vary=parse_ranges([text]))
+        falsify(LOOP, SEVERE_LOW, vary=varied([text]))
 
 
 def test_the_command_saves_a_counterexample_that_replay_opens(vitalward, tmp_path):

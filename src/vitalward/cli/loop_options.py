@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130
 _BETWEEN_COUNTS_S = 2
+_LARGEST = 1e9
 
 Asked = Annotated[
     list[str] | None,
@@ -68,6 +69,27 @@ def run_ns(duration: str) -> int:
     if not HOUR <= (duration_ns := parse_duration(duration)) <= 7 * DAY:
         raise InputError(f"a run cannot last {duration}: give from 1h to 7d")
     return duration_ns
+
+
+def named_ranges(
+    option: str, texts: list[str] | None, example: str
+) -> dict[str, tuple[float, float]]:
+    """Each is `NAME=VALUE`, which is both ends, or `NAME=LOW:HIGH` if the `example` is."""
+    ranges = {}
+    for text in texts or ():
+        name, _, span = text.partition("=")
+        try:
+            ends = [float(part) for part in span.split(":", example.count(":"))]
+        except ValueError:
+            ends = []
+        if not (ends and -_LARGEST <= ends[0] <= ends[-1] <= _LARGEST):
+            raise InputError(f"{option} {text[:40]}: write it like {option} {example}")
+        ranges[name.strip()] = ends[0], ends[-1]
+    return ranges
+
+
+def varied(texts: list[str] | None) -> dict[str, tuple[float, float]]:
+    return named_ranges("--vary", texts, "meal1_g=20:80")
 
 
 def counter(label: str, total: int) -> Callable[[int], None]:

@@ -93,6 +93,7 @@ def test_the_command_takes_onnx_with_ranges_and_limits(vitalward, tmp_path):
     assert (
         "like --range glucose=70:180" in vitalward(*verify, "--range", "carbs=9:1", status=2).stderr
     )
+    assert "like --limit rate=30" in vitalward(*verify, "--limit", "rate=1:9", status=2).stderr
     assert "not mmol/L" in vitalward(*verify, "--range", "glucose=4:10", status=2).stderr
     with pytest.raises(InputError, match="give --inputs FILE"):
         load_subject(model, None)

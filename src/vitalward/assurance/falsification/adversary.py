@@ -1,7 +1,7 @@
 """What the adversary may choose, as ranges of named parameters, and the day that a choice makes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,21 +56,6 @@ def usual_ranges(steps: int) -> dict[str, Range]:
         "attack_min": (0.0, 240.0),
         "attack_mg_dl": (0.0, 0.0),
     }
-
-
-def parse_ranges(texts: Sequence[str]) -> dict[str, Range]:
-    """From `NAME=LOW:HIGH`, or `NAME=VALUE` for one that is held."""
-    ranges = {}
-    for text in texts:
-        name, _, span = text.partition("=")
-        low, colon, high = span.partition(":")
-        try:
-            ranges[name.strip()] = float(low), float(high if colon else low)
-        except ValueError:
-            raise InputError(
-                f"{text[:60]!r} is not a range: write one like meal1_g=20:80"
-            ) from None
-    return ranges
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def falsify(
 ) -> None:
     """Search for a day on which a closed loop violates a requirement. Exits 1 if it finds one."""
     from vitalward.assurance import falsification
-    from vitalward.assurance.falsification.adversary import ATTACK_MG_DL, parse_ranges
+    from vitalward.assurance.falsification.adversary import ATTACK_MG_DL
     from vitalward.assurance.loop.requirements import OUTCOMES, choose, loop_formula
 
     if not missed and (alert or config or rules):
@@ -70,7 +70,7 @@ def falsify(
         )
     policy = _policy(config, rules or [], alert or []) if missed else None
     requirements = choose(file, asked or (), OUTCOMES if missed else ())
-    ranges = ({"attack_mg_dl": ATTACK_MG_DL} if attack else {}) | parse_ranges(vary or ())
+    ranges = ({"attack_mg_dl": ATTACK_MG_DL} if attack else {}) | shared.varied(vary)
 
     results: list[dict[str, Any]] = []
     with redirect_stdout(sys.stderr):  # a controller may print

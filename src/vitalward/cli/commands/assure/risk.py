@@ -54,7 +54,7 @@ def risk(
 ) -> None:
     """Bound how often, and how badly, a closed loop violates its requirements."""
     from vitalward.assurance import risk as figures
-    from vitalward.assurance.falsification.adversary import Scenarios, parse_ranges
+    from vitalward.assurance.falsification.adversary import Scenarios
     from vitalward.assurance.loop.requirements import OUTCOMES, choose
 
     if population and (model or patient is not None or axes):
@@ -69,7 +69,7 @@ def risk(
         loop = shared.open_loop(controller, patient, model)
         if axes:
             names = axes.replace(",", " ").split()
-            scenarios = Scenarios.of(loop, duration_ns, parse_ranges(vary or ()))
+            scenarios = Scenarios.of(loop, duration_ns, shared.varied(vary))
             maps = figures.safe_regions(
                 scenarios, requirements, names, cells, runs, confidence, seed, progress
             )

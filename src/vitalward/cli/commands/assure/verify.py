@@ -1,12 +1,11 @@
 """`vitalward assure verify`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from vitalward.cli.loop_options import Seed
+from vitalward.cli.loop_options import Seed, named_ranges
 from vitalward.cli.options import TableOrJson
 from vitalward.errors import InputError
 
@@ -66,8 +65,8 @@ def verify(
     amounts = _settings("--limit", limits, [*PROPERTIES], "rate=30")
     check = Check(
         load_subject(model, inputs),
-        {name: (least, most) for name, (least, most) in spans.items()},
-        {name: limit for name, (limit,) in amounts.items()},
+        spans,
+        {name: limit for name, (limit, _) in amounts.items()},
         parse_duration(time_limit) / SECOND,
         seed,
     )
@@ -96,22 +95,13 @@ def verify(
 
 def _settings(
     option: str, texts: list[str] | None, known: list[str], example: str
-) -> dict[str, list[float]]:
+) -> dict[str, tuple[float, float]]:
     from vitalward.monitors.yaml_files import suggest
 
-    settings = {}
-    for text in texts or ():
-        name, _, value = text.partition("=")
-        try:
-            numbers = [float(part) for part in value.split(":")]
-        except ValueError:
-            numbers = []
-        is_sane = all(math.isfinite(one) and abs(one) <= 1e9 for one in numbers)
-        if len(numbers) != 1 + example.count(":") or not is_sane or numbers != sorted(numbers):
-            raise InputError(f"{option} {text[:40]}: write it like {option} {example}")
-        if (name := name.strip()) not in known:
-            raise InputError(f"{option} {text[:40]}: unknown name; {suggest(name, known)}")
-        settings[name] = numbers
+    settings = named_ranges(option, texts, example)
+    for name in settings:
+        if name not in known:
+            raise InputError(f"{option} {name[:40]}: unknown name; {suggest(name, known)}")
     return settings
 
 
