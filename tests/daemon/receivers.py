@@ -2,11 +2,10 @@
 
 import json
 import subprocess
-import threading
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
+from tests.daemon.loopback import Handler, LoopbackServer
 from tests.daemon.running import until
 
 
@@ -17,46 +16,25 @@ class Request(NamedTuple):
     status: int
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(LoopbackServer):
     """`answer` gives the status for a request's path and body, and may take its time."""
 
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.address = f"127.0.0.1:{self.server_port}"
-        self.url = f"http{'s' * bool(tls)}://{self.address}"
+        super().__init__(_Handler, tls)
         self.requests, self.answer = [], lambda path, body: 200
 
     def taken(self, path="/"):
         return [r.body for r in self.requests if r.path == path and r.status == 200]
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
 
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_):
-        """A sender that has given up has closed the connection."""
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         status = self.server.answer(self.path, body)
         self.server.requests.append(Request(self.path, self.headers, body, status))
-        self.send_response(status)
-        self.send_header("Location", f"{self.server.url}/elsewhere")
-        self.send_header("Content-Length", "0")
-        self.end_headers()
+        self.reply(status, {"Location": f"{self.server.url}/elsewhere"})
 
     do_GET = do_POST
-
-    def log_message(self, *_):
-        pass
 
 
 class Alertmanager:

@@ -5,11 +5,11 @@ import itertools
 import json
 import operator
 import re
-import threading
 import time
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
+
+from tests.daemon.loopback import Handler, LoopbackServer
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -33,42 +33,22 @@ def sha1(secret):
     return hashlib.sha1(secret.encode()).hexdigest()
 
 
-class MockSite:
+class _Handler(Handler):
+    def do_GET(self):
+        site = self.server
+        site.requests.append(self.path)
+        is_faulty = site.fault and site.faulty in self.path
+        self.reply(*(site.fault if is_faulty else site._answer(self)))
+
+
+class MockSite(LoopbackServer):
     """`fault`, when set, is the status, headers and body of every answer for `faulty` paths."""
 
     def __init__(self, *, token=None, secret=None, most=None, tls=None):
         self.entries, self.treatments, self.requests = [], [], []
         self.fault, self.faulty = None, ""
         self._token, self._secret, self._most = token, secret, most
-        site = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                site.requests.append(self.path)
-                is_faulty = site.fault and site.faulty in self.path
-                status, headers, body = site.fault if is_faulty else site._answer(self)
-                self.send_response(status)
-                for header in (headers | {"Content-Length": len(body)}).items():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(body)
-
-            def log_message(self, *arguments):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.handle_error = lambda *_: None
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(_Handler, tls)
 
     def entry(self, time_ms, sgv):
         self.entries.append(

@@ -4,16 +4,16 @@ import json
 import threading
 import uuid
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
 import numpy as np
 from fhir.resources.R4B.bundle import Bundle
 
+from tests.daemon.loopback import Handler, LoopbackServer
 from vitalward.signals.times import MILLISECOND, parse_time
 
 
-class FhirServer:
+class FhirServer(LoopbackServer):
     """`fault(bundle)` may give a status, and a body and headers, to answer instead of storing.
 
     `after_storing()` runs before the answer. `writes` counts each resource's versions.
@@ -23,19 +23,8 @@ class FhirServer:
         self.resources, self.writes, self.requests = {}, Counter(), []
         self.fault, self.after_storing = lambda bundle: None, lambda: None
         self._lock = threading.Lock()
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._http.fhir, self._http.handle_error = self, lambda *_: None
-        if tls:
-            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._http.server_port}/fhir"
-
-    def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self._http.shutdown()
-        self._http.server_close()
+        super().__init__(_Handler, tls)
+        self.url += "/fhir"
 
     def answer(self, text):
         bundle = json.loads(text)
@@ -122,17 +111,10 @@ def outcome(text):
     return {"resourceType": "OperationOutcome", "issue": [issue]}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_POST(self):
         text = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.fhir.requests.append((self.path, self.headers))
-        status, body, headers, *_ = (*self.server.fhir.answer(text), {}, {})
+        self.server.requests.append((self.path, self.headers))
+        status, body, headers, *_ = (*self.server.answer(text), {}, {})
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        for header in {"Content-Length": len(body), **headers}.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+        self.reply(status, headers, body)
