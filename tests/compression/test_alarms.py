@@ -98,6 +98,23 @@ def test_a_stream_is_exact_near_an_alarm_and_only_there(codec, jitter_ms):
     assert {exact for at_s, exact in sent if at_s < 68 or at_s > 105} == {False}
 
 
+def test_an_alarm_late_in_a_long_frame_does_not_make_all_of_it_exact():
+    frame = ecg(120, "ventricular-tachycardia", 75, 15)
+    sent = [
+        (d.waveform.start_ns / SECOND, d.exact) for _, d in loopback(Encoder("wavelet"), [frame])
+    ]
+    assert {exact for at_s, exact in sent if 78 < at_s < 90} == {True}
+    assert {exact for at_s, exact in sent if at_s < 64} == {False}
+
+
+def test_a_gencs_stream_keeps_a_run_that_a_stale_template_would_hide(data):
+    """This heart's usual beat narrows after the first lesson, and its last run is barely wider."""
+    lead = read_recording(data / "mitdb/223.hea", channels={"ecg": "1"}).samples("ecg")
+    _, frames = files.digitise([Waveform("p", "ecg", 0, 360.0, lead.values[: 1_570 * 360])])
+    sent = loopback(Encoder("gencs"), in_seconds(frames))
+    assert_same(alerts([decoded.waveform for _, decoded in sent if decoded]), alerts(frames))
+
+
 def test_a_stream_is_exact_while_a_block_is_new_and_no_longer():
     beats_s = beat_times(75, 0.5, 360)
     mv = draw(beats_s[beats_s < 200], 360) + draw(beats_s[beats_s > 200], 360, waves=LEFT_BLOCK)

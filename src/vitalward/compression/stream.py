@@ -73,8 +73,31 @@ class Encoder:
         """The packets that this frame completes. A gap, or a new rate or gain, ends a packet."""
         if not frame.gain:
             raise InputError("a codec takes a converter's counts: give int16 samples and a gain")
-        if not len(frame.samples):
-            return []
+        # The guard rereads all that waits for each packet, so a long frame goes in by parts.
+        full = max(int(PACKET_S * frame.rate_hz), 1)
+        parts = (frame.cut(first, first + full) for first in range(0, len(frame.samples), full))
+        return [packet for part in parts for packet in self._take(part, full)]
+
+    def flush(self) -> list[bytes]:
+        """Pack what is waiting. Call it when frames stop coming, and before closing."""
+        waiting = self._pending
+        return self._pack(waiting, len(waiting.samples), last=True) if waiting else []
+
+    def acknowledge(self, model_id: int) -> None:
+        """The receiver has stored this model for good. Only now may packets name it."""
+        if self.offered and self.offered.id == model_id:
+            self.model, self.offered = self.offered, None
+
+    def resend_model(self) -> None:
+        """The receiver refused a packet. Offer the model again, and do without it until then."""
+        self.model, self.offered, self._until_offer_s = None, self.offered or self.model, 0.0
+
+    def send_full_rate(self) -> None:
+        """The receiver could not explain some beats. Send `wavelet` for a while, and learn them."""
+        if self.codec in SENSING and self._full_rate_s <= 0:
+            self._full_rate_s = self._until_lesson_s = FULL_RATE_S
+
+    def _take(self, frame: Waveform, full: int) -> list[bytes]:
         out, fresh = [], frame
         if waiting := self._pending:
             jitter_ns = max(_JITTER_NS, SECOND / frame.rate_hz / 2)
@@ -99,29 +122,9 @@ class Encoder:
         if self._alarms:
             self._alarms.hear(fresh)
         self._pending = frame = replace(frame, samples=np.array(frame.samples, np.int16))
-        full = max(int(PACKET_S * frame.rate_hz), 1)
         while self._pending and len(self._pending.samples) >= full:
             out += self._pack(self._pending, full, last=False)
         return out
-
-    def flush(self) -> list[bytes]:
-        """Pack what is waiting. Call it when frames stop coming, and before closing."""
-        waiting = self._pending
-        return self._pack(waiting, len(waiting.samples), last=True) if waiting else []
-
-    def acknowledge(self, model_id: int) -> None:
-        """The receiver has stored this model for good. Only now may packets name it."""
-        if self.offered and self.offered.id == model_id:
-            self.model, self.offered = self.offered, None
-
-    def resend_model(self) -> None:
-        """The receiver refused a packet. Offer the model again, and do without it until then."""
-        self.model, self.offered, self._until_offer_s = None, self.offered or self.model, 0.0
-
-    def send_full_rate(self) -> None:
-        """The receiver could not explain some beats. Send `wavelet` for a while, and learn them."""
-        if self.codec in SENSING and self._full_rate_s <= 0:
-            self._full_rate_s = self._until_lesson_s = FULL_RATE_S
 
     def _pack(self, waiting: Waveform, count: int, *, last: bool) -> list[bytes]:
         rate_hz, samples = waiting.rate_hz, np.asarray(waiting.samples, np.int16)
@@ -163,8 +166,9 @@ class Encoder:
         self._pending = waiting.cut(count, len(samples)) if count < len(samples) else None
         self._full_rate_s -= count / rate_hz
         self._until_offer_s -= count / rate_hz
-        # An analogue sensor has no samples to learn from while it senses.
-        if learns and codec not in SENSING:
+        # An analogue sensor has no samples to learn from while it senses. Any other goes on, since
+        # a stale template teaches the receiver a usual beat that hides mildly wide ones.
+        if learns and not (self.analogue and codec in SENSING):
             self._study(frame)
         if self.offered and self._until_offer_s <= 0:
             self._until_offer_s = OFFER_EVERY_S
