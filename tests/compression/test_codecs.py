@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,10 +9,11 @@ from msgspec.structs import replace
 
 from tests.compression.hearts import ecg, model_for, seconds
 from vitalward import detect_beats, read_recording
-from vitalward.compression import CODECS, decode
+from vitalward.compression import CODECS, decode, read_model
 from vitalward.compression.codecs import encode, find_beats, learn_model
 from vitalward.compression.fidelity import prdn_percent
 from vitalward.compression.files import digitise
+from vitalward.compression.shared_model import per_model
 from vitalward.signals.frames import MISSING_SAMPLE, Waveform
 from vitalward.signals.times import SECOND
 
@@ -59,6 +62,15 @@ def test_the_model_at_least_halves_the_wavelet_codec_and_so_does_gemrem():
     frame = seconds(ecg(150), 60, 150)
     wavelet, model, gemrem = (len(send(frame, c, 12)[0]) for c in ("wavelet", "model", "gemrem"))
     assert max(gemrem, model) < wavelet / 2
+
+
+def test_what_is_derived_from_a_model_is_kept_as_long_as_it_is_and_no_longer():
+    derive = per_model(lambda model: model.spreads.copy())
+    models = [read_model(model_for("gencs").packet) for _ in range(40)]
+    derived = [weakref.ref(derive(model)) for model in models]
+    assert all(derive(model) is kept() for model, kept in zip(models, derived, strict=True))
+    models.clear()
+    assert all(kept() is None for kept in derived)
 
 
 @pytest.mark.parametrize("codec", ["wavelet", "model", "gemrem"])

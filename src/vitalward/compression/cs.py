@@ -6,7 +6,7 @@ wavelet coefficients are large: it lets those that came out large vary more, and
 prior is their templates, the ways that they vary, and the spectrum of all else.
 """
 
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from vitalward.compression.entropy import finish, reader, writer
 from vitalward.compression.sensing import code_measurements, in_blocks, signs
-from vitalward.compression.shared_model import SPECTRUM_BINS, SharedModel
+from vitalward.compression.shared_model import SPECTRUM_BINS, SharedModel, per_model
 from vitalward.compression.spans import NO_SPANS, Counts, Values, bridged, code_spans, find_spans
 from vitalward.compression.wavelets import band_edges, inverse, transform
 from vitalward.models.beat_model import BEFORE_S, BeatModel, Beats, Layout, energy_peaks
@@ -108,24 +108,23 @@ def _classic(measured: Values, noise: Values) -> Values:
 
 
 class _Prior(NamedTuple):
-    """Covariances of the measurements: with a block's samples, and `measured`, with each other.
+    """Of the whole signal, with no beats found yet, and of the rest that the beats leave.
 
-    `whole` is of the whole signal, with no beats found yet, and `rest` of what the beats leave.
+    The precision and the covariance are those of a block's measurements. They take 256 KiB.
     """
 
-    whole_with_measurements: Values
-    whole_measured: Values
-    rest_with_measurements: Values
-    rest_measured: Values
+    whole_spectrum: Values
+    whole_precision: Values
+    rest_spectrum: Values
+    rest_covariance: Values
 
 
-@cache
-def _sign_spectra() -> NDArray[np.complex128]:
-    return np.fft.rfft(signs(MEASUREMENTS, BLOCK).astype(np.float64), 2 * BLOCK)
+def _spread(rows: Values, spectrum: Values) -> Values:
+    """Rows times the samples' covariance. That depends only on lag, so this is a convolution."""
+    return np.fft.irfft(np.fft.rfft(rows, 2 * BLOCK) * spectrum)[:, :BLOCK]
 
 
-# 2.3 MB each. Live patients take turns, so with more of them than this every packet builds one.
-@lru_cache(maxsize=16)
+@per_model
 def _prior(model: SharedModel) -> _Prior:
     matrix, forms = signs(MEASUREMENTS, BLOCK), model.beats.forms
     fine = np.linspace(0, SPECTRUM_BINS - 1, 4 * BLOCK + 1)
@@ -133,20 +132,16 @@ def _prior(model: SharedModel) -> _Prior:
     rest = np.interp(fine, np.arange(SPECTRUM_BINS), spectrum)
     beats = sum(form.beats * abs(np.fft.rfft(form.template, 8 * BLOCK)) ** 2 for form in forms)
     whole = rest + beats / sum(form.beats for form in forms) / model.beats.interval
-    covariances = []
-    for power in (whole, rest):
-        # The samples' covariance depends only on their lag, so its product is a convolution.
-        by_lag = np.fft.hfft(np.fft.irfft(power)[: BLOCK + 1])[: BLOCK + 1]
-        with_measurements = np.fft.irfft(_sign_spectra() * by_lag)[:, :BLOCK]
-        covariances += [with_measurements, with_measurements @ matrix.T]
-    return _Prior(*covariances)
+    whole, rest = (np.fft.hfft(np.fft.irfft(p)[: BLOCK + 1])[: BLOCK + 1] for p in (whole, rest))
+    precision = np.linalg.inv(_spread(matrix, whole) @ matrix.T + np.eye(MEASUREMENTS))
+    return _Prior(whole, precision, rest, _spread(matrix, rest) @ matrix.T)
 
 
 def _personal(measured: Values, levels: Values, noise: Values, model: SharedModel) -> Values:
     prior, matrix, beat_model = _prior(model), signs(MEASUREMENTS, BLOCK), model.beats
     waves, sensed, analysis = _basis()
-    pulls = np.linalg.solve(prior.whole_measured + np.eye(MEASUREMENTS), measured.T).T
-    rough = (pulls @ prior.whole_with_measurements + levels).ravel()
+    pulls = measured @ prior.whole_precision
+    rough = (_spread(pulls @ matrix, prior.whole_spectrum) + levels).ravel()
     beats = beat_model.match(rough, energy_peaks(np.gradient(rough), beat_model.rate_hz, 0.2))
     layout = Layout(beats.indices, len(rough), beat_model.rate_hz)
     blocks = layout.paste(beat_model.waves(beats)).reshape(-1, BLOCK)
@@ -159,11 +154,11 @@ def _personal(measured: Values, levels: Values, noise: Values, model: SharedMode
     for b in range(len(blocks)):
         variations = _variations(beat_model, beats, layout.fades, b * BLOCK)
         seen = variations @ matrix.T
-        known = noise + prior.rest_measured + seen.T @ seen
-        (pull,) = _solve(misses[b : b + 1], variances[b : b + 1], known)
-        blocks[b] += pull @ prior.rest_with_measurements + (seen @ pull) @ variations
-        blocks[b] += (variances[b] * (sensed @ pull)) @ waves
-    return blocks
+        known = noise + prior.rest_covariance + seen.T @ seen
+        pulls[b] = _solve(misses[b : b + 1], variances[b : b + 1], known)[0]
+        blocks[b] += (seen @ pulls[b]) @ variations
+    blocks += _spread(pulls @ matrix, prior.rest_spectrum)
+    return np.asarray(blocks + (variances * (pulls @ sensed.T)) @ waves)
 
 
 def _variations(model: BeatModel, beats: Beats, fades: Values, start: int) -> Values:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from vitalward.compression.entropy import finish, reader, writer
 from vitalward.compression.sensing import code_measurements, signs
-from vitalward.compression.shared_model import SharedModel
+from vitalward.compression.shared_model import SharedModel, per_model
 from vitalward.compression.spans import (
     NO_SPANS,
     Counts,
@@ -65,7 +65,9 @@ class _Band(NamedTuple):
     recovery: Values
 
     def filter(self, values: Values) -> Values:
-        return np.convolve(np.pad(values, len(self.taps) // 2, "edge"), self.taps, "valid")
+        half = len(self.taps) // 2
+        held = values.take(np.arange(-half, len(values) + half), mode="clip")
+        return np.convolve(held, self.taps, "valid")
 
     def sense(self, values: Values) -> Values:
         """The first measurement is taken before the filter, and gives the baseline."""
@@ -75,7 +77,7 @@ class _Band(NamedTuple):
 
     def recover(self, measured: Values) -> Values:
         threes = np.hstack([measured[:-2, 1:], measured[1:-1, 1:], measured[2:, 1:]])
-        first, middle, last = np.split(self.recovery, 3, axis=1)
+        first, middle, last = self.recovery.reshape(len(self.recovery), 3, -1).swapaxes(0, 1)
         return np.concatenate([threes[0] @ first, (threes @ middle).ravel(), threes[-1] @ last])
 
 
@@ -94,9 +96,29 @@ def _band(rate_hz: float) -> _Band:
     return _Band(taps, matrix, np.linalg.solve(covariance + ridge, with_band))
 
 
-def _templates_in_band(model: SharedModel) -> Values:
-    band = _band(model.beats.rate_hz)
-    return np.array([band.filter(form.template) for form in model.beats.forms])
+class _Templates(NamedTuple):
+    """A row for each form. `parts` are in the band, from just before each one's strongest part.
+
+    `lags` say how far that is after the beat's time, which in a paced beat is far. `usual` is the
+    commonest form's greatest `local_energy` in the band.
+    """
+
+    waves: Values
+    parts: NDArray[np.float32]
+    lags: Indices
+    usual: float
+
+
+@per_model
+def _templates(model: SharedModel) -> _Templates:
+    rate_hz, waves = model.beats.rate_hz, np.array([form.template for form in model.beats.forms])
+    half, after, centre = (round(s * rate_hz) for s in (_CORE_S, _T_WAVE_S, BEFORE_S))
+    in_band = np.array([_band(rate_hz).filter(wave) for wave in waves])
+    energies = np.array([local_energy(wave, rate_hz) for wave in in_band])
+    firsts = energies[:, half : 2 * centre].argmax(axis=1)
+    padded = np.pad(in_band, ((0, 0), (0, centre))).astype(np.float32)
+    parts = np.take_along_axis(padded, firsts[:, None] + np.arange(half + after), axis=1)
+    return _Templates(waves, parts, firsts + half - centre, float(energies[0].max()))
 
 
 def _padding(count: int, block: int) -> tuple[int, int]:
@@ -126,33 +148,32 @@ def synthesise(body: bytes, count: int, model: SharedModel) -> tuple[Counts, Mas
     blank = np.zeros(((lead + count + tail) // lead, MEASUREMENTS))
     measured, _ = code_measurements(coder, blank, 1)
 
-    in_band, templates = _templates_in_band(model), [form.template for form in model.beats.forms]
-    usual = float(local_energy(in_band[0], rate_hz).max())
-    rest = seen = band.recover(measured)
-    indices, waves = np.empty(0, np.int64), np.empty((0, in_band.shape[1]))
-    drawn = np.zeros(len(seen))
+    templates, rest = _templates(model), band.recover(measured)
+    usual, length = templates.usual, len(rest)
+    indices, waves = np.empty(0, np.int64), templates.waves[:0]
+    drawn, taken, missed = np.zeros(length), np.zeros(length, np.bool_), measured
     # The strongest go first, so that their T waves are gone before the weaker are looked for.
     for apart_s in (0.4, _REFRACTORY_S, _REFRACTORY_S):
         near = energy_peaks(rest, rate_hz, apart_s, _FAINT_IN_PAUSE * usual)
-        near = near[~_within(indices, len(seen), _REFRACTORY_S * rate_hz)[near]]
-        found, forms, sizes = _explain(rest, near, in_band, rate_hz)
-        new = ~_within(indices, len(seen), _REFRACTORY_S * rate_hz)[found.clip(0, len(seen) - 1)]
-        found, forms, sizes = found[new], forms[new], sizes[new]
-        if len(found):
-            indices = np.r_[indices, found]
-            waves = np.r_[waves, np.array(templates)[forms] * sizes[:, None]]
+        if not len(near := near[~taken[near]]):
+            continue
+        found, forms, sizes = _explain(rest, near, templates, rate_hz)
+        if (new := ~taken.take(found, mode="clip")).any():
+            indices = np.concatenate([indices, found[new]])
+            waves = np.concatenate([waves, templates.waves[forms[new]] * sizes[new, None]])
             order = indices.argsort()
             indices, waves = indices[order], waves[order]
-            drawn = Layout(indices, len(seen), rate_hz).paste(waves)
-            rest = band.recover(measured - band.sense(drawn))
+            drawn = Layout(indices, length, rate_hz).paste(waves)
+            taken = _within(indices, length, _REFRACTORY_S * rate_hz)
+            rest = band.recover(missed := measured - band.sense(drawn))
 
-    in_pause = ~_within(indices, len(seen), _PAUSE_S * rate_hz)
+    in_pause = ~_within(indices, length, _PAUSE_S * rate_hz)
     faint = usual * np.where(in_pause, _FAINT_IN_PAUSE, _FAINT_NEAR_BEAT)
-    explained = _within(indices, len(seen), _CORE_S * rate_hz)
+    explained = _within(indices, length, _CORE_S * rate_hz)
     odd = np.flatnonzero((local_energy(rest, rate_hz) > faint) & ~explained)
-    unknown = (_within(odd, len(seen), _UNKNOWN_S * rate_hz) & ~explained)[lead:-tail]
+    unknown = (_within(odd, length, _UNKNOWN_S * rate_hz) & ~explained)[lead:-tail]
     unknown &= ~spans.covered(count)
-    levels = (measured - band.sense(drawn))[:, 0] / lead
+    levels = missed[:, 0] / lead
     baseline = np.interp(np.arange(count), (np.arange(len(levels)) - 0.5) * lead, levels)
     samples = spans.restore((drawn + rest)[lead:-tail] + baseline)
     samples[unknown] = MISSING_SAMPLE
@@ -165,21 +186,16 @@ def _within(indices: Indices, count: int, reach: float) -> Mask:
 
 
 def _explain(
-    band: Values, near: Indices, templates: Values, rate_hz: float
+    band: Values, near: Indices, templates: _Templates, rate_hz: float
 ) -> tuple[Indices, Indices, Values]:
     """The index, form and size of each beat near these indices that some template explains."""
-    half, reach, centre = (round(s * rate_hz) for s in (_CORE_S, _REACH_S, BEFORE_S))
-    # A template is known by its strongest part, which in a paced beat is well after its time.
-    middles = [half + local_energy(wave, rate_hz)[half : 2 * centre].argmax() for wave in templates]
-    padded = np.pad(templates, ((0, 0), (0, centre))).astype(np.float32)
+    half, reach = round(_CORE_S * rate_hz), round(_REACH_S * rate_hz)
+    whole = shifted_windows(band, near, half, templates.parts.shape[1], reach)
 
-    def compare(length: int) -> tuple[Values, Values]:
+    def compare(length: int | None) -> tuple[Values, Values]:
         """By index, shift and template: the size that fits best, and the correlation."""
-        parts = np.array(
-            [wave[m - half :][:length] for wave, m in zip(padded, middles, strict=True)]
-        )
+        parts, windows = templates.parts[:, :length], whole[..., :length]
         norms = np.linalg.norm(parts, axis=1) + 1e-6
-        windows = shifted_windows(band, near, half, length, reach)
         along = windows @ (parts.T / norms)
         return along / norms, along / (np.linalg.norm(windows, axis=2, keepdims=True) + 1e-6)
 
@@ -187,10 +203,10 @@ def _explain(
     fits = (correlations >= _LEAST_CORRELATION) & (sizes >= _SIZES[0]) & (sizes <= _SIZES[1])
     # Of the templates that fit, the likeliest needs no scaling and has the right T wave. What a
     # wrong one left of that wave could pass for another beat.
-    correlations += compare(half + round(_T_WAVE_S * rate_hz))[1]
+    correlations += compare(None)[1]
     scores = np.where(fits, correlations - 0.05 * np.log(sizes.clip(*_SIZES)) ** 2, -np.inf)
     kept = np.flatnonzero(fits.any(axis=(1, 2)))
-    best = scores.reshape(len(near), (2 * reach + 1) * len(templates))[kept].argmax(axis=1)
-    shifts, forms = np.divmod(best, len(templates))
-    indices = near[kept] + shifts - reach - (np.array(middles)[forms] - centre)
+    best = scores.reshape(len(near), -1)[kept].argmax(axis=1)
+    shifts, forms = np.divmod(best, len(templates.parts))
+    indices = near[kept] + shifts - reach - templates.lags[forms]
     return indices, forms, sizes[kept, shifts, forms]

@@ -1,6 +1,10 @@
 """The beat model as both ends hold it: rounded, coded as a packet, and named by its checksum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +33,8 @@ from vitalward.models.beat_model import (
     beat_samples,
 )
 
+Derived = TypeVar("Derived")
+
 SPECTRUM_BINS = 257
 FRACTION = 16  # steps and spreads are whole numbers of 1/FRACTION counts
 
@@ -51,6 +57,19 @@ class SharedModel:
     beats: BeatModel
     spreads: NDArray[np.int64]
     spectrum: Values | None
+
+
+def per_model(derive: Callable[[SharedModel], Derived]) -> Callable[[SharedModel], Derived]:
+    """Keep a result for as long as its model. Patients take turns, so a fixed size would miss."""
+    kept: WeakKeyDictionary[SharedModel, Derived] = WeakKeyDictionary()
+
+    @wraps(derive)
+    def recall(model: SharedModel) -> Derived:
+        if model not in kept:
+            kept[model] = derive(model)
+        return kept[model]
+
+    return recall
 
 
 def share(model: BeatModel, gain: float, step: float, spectrum: Values | None) -> SharedModel:

@@ -204,22 +204,27 @@ def _cluster(values: Values, near: Indices, rate_hz: float, tolerance: float) ->
     return templates
 
 
+def _between_zeros(values: Values, before: int, after: int) -> Values:
+    """As `np.pad`, which takes ten times as long on a live packet."""
+    return np.concatenate([np.zeros(before), values, np.zeros(after)])
+
+
 def local_energy(values: Values, rate_hz: float) -> Values:
     """The sum of squares over about a QRS complex around each sample."""
     half = round(_REACH_S * rate_hz)
-    sums = np.cumsum(np.pad(values**2, (half + 1, half)))
+    sums = _between_zeros(values**2, half + 1, half).cumsum()
     return sums[2 * half + 1 :] - sums[: len(values)]
 
 
 def energy_peaks(values: Values, rate_hz: float, apart_s: float, least: float = 0.0) -> Indices:
     """Where `local_energy` is over `least` and the highest within `apart_s`: likely beats."""
     energy, reach = local_energy(values, rate_hz), round(apart_s * rate_hz)
-    highest, width = np.pad(energy, reach), 1
+    highest, width = _between_zeros(energy, reach, reach), 1
     while width < 2 * reach + 1:
         shift = min(width, 2 * reach + 1 - width)
         highest, width = np.maximum(highest[shift:], highest[:-shift]), width + shift
     peaks = np.flatnonzero((energy == highest) & (energy > least))
-    return peaks[np.diff(peaks, prepend=-reach - 1) > reach]
+    return np.concatenate([peaks[:1], peaks[1:][peaks[1:] - peaks[:-1] > reach]])
 
 
 def shifted_windows(
@@ -227,7 +232,7 @@ def shifted_windows(
 ) -> NDArray[np.float32]:
     """By index, then by shift from −reach to reach: `length` values from `before` earlier."""
     places = near[:, None] + np.arange(-before - reach, length - before + reach)
-    around = values[places.clip(0, len(values) - 1)].astype(np.float32)
+    around = values.take(places, mode="clip").astype(np.float32)
     return sliding_window_view(around, length, axis=1).copy()
 
 
