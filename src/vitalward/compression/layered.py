@@ -46,6 +46,8 @@ _STEP_PER_ERROR = 8.0
 # gemrem: its step, as a share of a usual beat's norm, and the drift in steps that is sent.
 _GEMREM_STEP = 0.11
 _GEMREM_DRIFT = 2.0
+# Its first further layers leave the baseline alone: that costs many bytes, and mends few beats.
+_GEMREM_SHAPE_LAYERS = 2
 
 
 class _Canvas:
@@ -184,7 +186,7 @@ class LayerEncoder:
         coefficients = transform(self._values - canvas.values, self._levels)
         coefficients[band_edges(len(coefficients), self._levels)[1] :] = 0
         canvas.add_layer(coefficients)
-        return self._guarded(canvas)
+        return self._guarded(canvas, _GEMREM_SHAPE_LAYERS)
 
     def _canvas(self, step: int) -> _Canvas:
         count = len(self._values)
@@ -199,7 +201,7 @@ class LayerEncoder:
         canvas.add_layer(transform(self._values - canvas.values, self._levels))
         return canvas
 
-    def _guarded(self, canvas: _Canvas) -> Encoded:
+    def _guarded(self, canvas: _Canvas, shape_layers: int = 0) -> Encoded:
         while self._guard and canvas.layers < _MAX_LAYERS - _ALARM_LAYERS * bool(self._alarms):
             samples = canvas.samples
             error = np.where(samples == MISSING_SAMPLE, 0, self._values - samples)
@@ -207,7 +209,10 @@ class LayerEncoder:
             if not allowed:
                 break
             canvas.another_layer(allowed * FRACTION)
-            canvas.add_layer(transform(np.where(faults, error, 0.0), self._levels))
+            coefficients = transform(np.where(faults, error, 0.0), self._levels)
+            if canvas.layers <= shape_layers:
+                coefficients[: band_edges(len(coefficients), self._levels)[1]] = 0
+            canvas.add_layer(coefficients)
         steps = (max(mv / self._gain * FRACTION, _FINEST_STEP) for mv in _ALARM_STEPS_MV)
         while self._alarms and (faults := self._alarms.faults(canvas.samples)).any():
             if not canvas.another_layer(next(steps, _FINEST_STEP)):
