@@ -1,5 +1,7 @@
 """Heartbeats in an ECG. docs/signals.md describes the method and its limits."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -71,15 +73,22 @@ def detect_beats(samples_mv: ArrayLike, rate_hz: float) -> NDArray[np.int64]:
 
     The lead may have either polarity and any scale, with NaN for a missing sample.
     """
-    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
-        raise InputError(
-            f"rate_hz is {rate_hz}: beats can be found from {MIN_RATE_HZ} to {MAX_RATE_HZ:,} Hz"
-        )
     samples = np.asarray(samples_mv)
     if samples.ndim != 1 or samples.dtype.kind not in "fiu":
         raise InputError(
             f"samples_mv has shape {samples.shape} and type {samples.dtype}: "
             "give one lead as a one-dimensional array of numbers"
+        )
+    return read_beats(lambda first, stop: samples[first:stop], len(samples), rate_hz)
+
+
+def read_beats(
+    read: Callable[[int, int], ArrayLike], count: int, rate_hz: float
+) -> NDArray[np.int64]:
+    """The same, in `count` samples that `read(first, stop)` gives a piece at a time."""
+    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
+        raise InputError(
+            f"rate_hz is {rate_hz}: beats can be found from {MIN_RATE_HZ} to {MAX_RATE_HZ:,} Hz"
         )
     detector, step_ns, slots = BeatDetector(), SECOND / rate_hz, np.zeros(1, np.int64)
 
@@ -96,13 +105,13 @@ def detect_beats(samples_mv: ArrayLike, rate_hz: float) -> NDArray[np.int64]:
         return detector.update(segments).beats.times_ns
 
     found, last = [], np.float32(0)
-    for first in range(0, len(samples), _PIECE):
-        piece = samples[first : first + _PIECE].astype(np.float32)
+    for first in range(0, count, _PIECE):
+        piece = np.array(read(first, min(first + _PIECE, count)), np.float32)
         found.append(feed(first, piece))
         seen = piece[-1:] if np.isfinite(piece[-1]) else piece[np.isfinite(piece)]
         last = seen[-1] if len(seen) else last
     # A flat line after the end lets the last beats be decided.
-    found.append(feed(len(samples), np.full(round(MAX_DELAY_NS / step_ns), last)))
+    found.append(feed(count, np.full(round(MAX_DELAY_NS / step_ns), last)))
     indices = np.rint(np.concatenate(found) / step_ns).astype(np.int64)
     # The corner into that line is no beat.
-    return indices[indices < len(samples) - 2 * CELL_S * rate_hz].clip(0)
+    return indices[indices < count - 2 * CELL_S * rate_hz].clip(0)

@@ -30,18 +30,16 @@ def beats(
 
 
 def _print(recording: "Recording", signal: str) -> None:
-    from vitalward.models.beats import detect_beats
-    from vitalward.signals.frames import Waveform
+    from vitalward.models.beats import read_beats
     from vitalward.signals.recordings.table_writers import csv_cell
     from vitalward.signals.times import SECOND, format_time
 
     patient, start_ns, lines = csv_cell(recording.patient), None, []
-    for stretch in recording.stretches(signal):
-        assert isinstance(stretch, Waveform)
+    for stretch in recording.runs(signal):
         start_ns = stretch.start_ns if start_ns is None else start_ns
         step_ns, before = SECOND / stretch.rate_hz, None
         first = round((stretch.start_ns - start_ns) / step_ns)
-        for index in detect_beats(stretch.values, stretch.rate_hz).tolist():
+        for index in read_beats(stretch.read, stretch.count, stretch.rate_hz).tolist():
             time = format_time(stretch.start_ns + round(index * step_ns))
             interval_ms = "" if before is None else round((index - before) * step_ns / 1e6, 1)
             lines.append(f"{patient},{time},{first + index},{interval_ms}\n")

@@ -101,9 +101,13 @@ class Recording:
         self, signal: str, start_ns: int = NEVER, end_ns: int = FOREVER
     ) -> Iterator[Frame]:
         """One signal, as a frame for each stretch that has no break in its times."""
-        if signal not in self.signals:
-            raise InputError(f"{self.patient} has no {signal}: it has {', '.join(self.signals)}")
+        self._require(signal)
         return self._cut(signal, max(start_ns, self.start_ns), min(end_ns, self.end_ns))
+
+    def runs(self, signal: str) -> Sequence[Run]:
+        """The same stretches of a waveform, still on disk."""
+        self._require(signal)
+        return self._runs.get(signal, ())
 
     def samples(self, signal: str) -> Samples:
         """One whole signal in memory, as `times_ns` and `values`. NaN is a missing sample."""
@@ -115,11 +119,17 @@ class Recording:
             for first in range(0, run.count, BLOCK_SAMPLES):
                 stop = min(first + BLOCK_SAMPLES, run.count)
                 own = slice(at + first, at + stop)
-                times_ns[own] = np.rint(np.arange(first, stop) * (SECOND / run.rate_hz))
+                offsets_ns = np.arange(first, stop, dtype=np.float64)
+                offsets_ns *= SECOND / run.rate_hz
+                np.rint(offsets_ns, out=times_ns[own], casting="unsafe")
                 times_ns[own] += run.start_ns
                 values[own] = run.read(first, stop)
             at += run.count
         return Samples(times_ns, values)
+
+    def _require(self, signal: str) -> None:
+        if signal not in self.signals:
+            raise InputError(f"{self.patient} has no {signal}: it has {', '.join(self.signals)}")
 
     def _merge(self, name: str, files: Sequence[Contents]) -> None:
         signal = self._catalogue[name]
