@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 
 import edfio
@@ -80,26 +81,26 @@ class _File:
         gain = (signal.physical_max - signal.physical_min) / (
             signal.digital_max - signal.digital_min
         )
-        values: Values = (digital - float(signal.digital_min)) * gain + signal.physical_min
+        values: Values = digital - float(signal.digital_min)
+        values *= gain
+        values += signal.physical_min
         if signal.digital_min > MISSING_SAMPLE:
             values[digital == MISSING_SAMPLE] = np.nan
         return values
 
-    def annotations(self, records: int) -> Iterator[bytes]:
-        """The first annotation channel of each record, which starts with the record's onset."""
+    def annotations(self, records: int) -> Iterator[NDArray[np.int16]]:
+        """Blocks of the first annotation channel. A record's row starts with its onset."""
         places = [i for i, signal in enumerate(self.signals) if signal.label == ANNOTATIONS]
         for block in range(-(-records // self.block_records) if places else 0):
-            for row in self.block(block)[
-                :records, self.edges[places[0]] : self.edges[places[0] + 1]
-            ]:
-                yield row.tobytes()
+            yield self.block(block)[:records, self.edges[places[0]] : self.edges[places[0] + 1]]
 
     def stretches(self) -> list[tuple[int, int, int]]:
         """The onset, first record and record count of each stretch without a break."""
         starts: list[tuple[int, int]] = []
         interrupted = self.header.reserved.startswith("EDF+D")
-        for record, text in enumerate(self.annotations(self.records if interrupted else 1)):
-            if not (match := re.match(_ONSET, text)):
+        rows = chain.from_iterable(self.annotations(self.records if interrupted else 1))
+        for record, row in enumerate(rows):
+            if not (match := re.match(_ONSET, row.tobytes())):
                 raise ValueError(f"data record {record + 1} has no time")
             onset_ns = _onset_ns(match[1])
             late_ns = (
@@ -194,8 +195,10 @@ def _unpadded(run: Run, record_samples: int) -> Run:
 
 def _add_readings(contents: Contents, file: _File, start_ns: int, options: ReadOptions) -> None:
     found: dict[str, list[tuple[int, float]]] = {}
-    for text in file.annotations(file.records):
-        for onset, name, word in _READING.findall(text):
+    for rows in file.annotations(file.records):
+        # A reading has a space, and a record's own onset has none.
+        spaced = rows[(rows.view(np.uint8) == ord(" ")).any(axis=1)]
+        for onset, name, word in _READING.findall(spaced.tobytes()):
             value = float({b"Low": b"-inf", b"High": b"inf"}.get(word, word))
             found.setdefault(name.decode(), []).append((start_ns + _onset_ns(onset), value))
     for name, pairs in found.items():

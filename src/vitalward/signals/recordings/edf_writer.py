@@ -6,10 +6,11 @@ times, as annotations. A file with a long gap is EDF+D.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
@@ -46,18 +47,22 @@ class _Channel:
     unit: str
     rate_hz: float
     spool: Spool = field(default_factory=Spool)
-    runs: list[Run] = field(default_factory=list)
+    starts: list[tuple[int, int]] = field(default_factory=list)  # of each run: time, and place
 
     def add(self, frame: Waveform) -> None:
         if frame.rate_hz != self.rate_hz:
             raise InputError(f"{self.name} changes its rate, which EDF cannot hold: export CSV")
-        values = frame.values
-        run = Run(frame.start_ns, frame.rate_hz, len(values), self.spool.read, self.spool.count)
-        if self.runs and abs(run.start_ns - self.runs[-1].end_ns) < SECOND / self.rate_hz / 2:
-            last = self.runs.pop()
-            run = last.cut(0, last.count + run.count)
-        self.runs.append(run)
-        self.spool.append(values)
+        if not self.starts or abs(self._samples_late(frame.start_ns)) >= 0.5:
+            self.starts.append((frame.start_ns, self.spool.count))
+        self.spool.append(frame.values)
+
+    def _samples_late(self, time_ns: int) -> float:
+        start_ns, first = self.starts[-1]
+        return (time_ns - start_ns) * self.rate_hz / SECOND - (self.spool.count - first)
+
+    def runs(self) -> Iterator[Run]:
+        for (start_ns, first), (_, stop) in pairwise([*self.starts, (0, self.spool.count)]):
+            yield Run(start_ns, self.rate_hz, stop - first, self.spool.read, first)
 
     def scale(self) -> tuple[str, str, int]:
         """The least and most value as the header spells them, and the steps between them."""
@@ -140,7 +145,7 @@ def _stretches(
     channels: Sequence[_Channel], sizes: Sequence[int], record_ns: int
 ) -> list[_Stretch]:
     stretches: list[_Stretch] = []
-    runs = [(place, run) for place, channel in enumerate(channels) for run in channel.runs]
+    runs = [(place, run) for place, channel in enumerate(channels) for run in channel.runs()]
     for place, run in sorted(runs, key=lambda pair: pair[1].start_ns):
         last = stretches[-1] if stretches else None
         if not last or run.start_ns > last.start_ns + last.records * record_ns + _FILLED_GAP_NS:

@@ -105,7 +105,6 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     def append(self, values: Values) -> None:
-        self._file.seek(8 * self.count)
         self._file.write(values.tobytes())
         self.count += len(values)
 
@@ -113,6 +112,7 @@ class Spool:
         values = np.empty(stop - first)
         self._file.seek(8 * first)
         self._file.readinto(values.data)
+        self._file.seek(8 * self.count)  # here, as a seek in `append` would write out the buffer
         return values
 
     def read_reversed(self, first: int, stop: int) -> Values:
