@@ -46,8 +46,9 @@ def save_key(path: Path, key: DeviceKey) -> None:
 
 def _check_writable(path: Path) -> None:
     """A key that was agreed and then lost would leave its signals closed to every frame."""
-    folder = next(own for own in path.absolute().parents if own.exists())
-    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+    # Path.exists raises inside a folder that may not be entered.
+    folder = next(own for own in path.absolute().parents if os.access(own, os.F_OK))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)) or path.is_dir():
         raise InputError(
             f"{path}: the key could not be kept there: name a file that can be written"
         )
