@@ -2,23 +2,40 @@
 
 import gc
 import sys
+from typing import TYPE_CHECKING
 
-import typer
-
-from vitalward.cli.gathering import gather
 from vitalward.errors import InputError
+
+if TYPE_CHECKING:
+    import typer
+
+    app: typer.Typer
 
 # More than the imports of any command make.
 _OBJECTS_AT_START = 500_000
 
-app = typer.Typer(
-    help="Watch wearable medical streams: is the patient safe, and is the data genuine?",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-gather(app, "vitalward.cli.commands")
+
+def _application(*words: str) -> "typer.Typer":
+    """The commands that a command line may need: with no words, all."""
+    import typer
+
+    from vitalward.cli.gathering import gather
+
+    made = typer.Typer(
+        help="Watch wearable medical streams: is the patient safe, and is the data genuine?",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    gather(made, "vitalward.cli.commands", *words[:1])
+    return made
+
+
+def __getattr__(name: str) -> object:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _application()
 
 
 def _put_off_collecting() -> None:
@@ -39,9 +56,11 @@ def _put_off_collecting() -> None:
 def main() -> None:
     _put_off_collecting()
     try:
-        app(prog_name="vitalward")
+        _application(*sys.argv[1:])(prog_name="vitalward")
     except InputError as error:
-        typer.echo(f"error: {error}", err=True)
+        from typer import echo
+
+        echo(f"error: {error}", err=True)
         sys.exit(2)
     finally:
         gc.freeze()  # or Python searches everything once more as it exits
