@@ -13,15 +13,15 @@ from vitalward.monitors.alignment import Aligner, Rows
 from vitalward.monitors.episodes import Episodes, Surroundings, finite
 from vitalward.monitors.foresight import FORESEEN, Bounds, Foresight
 from vitalward.monitors.rules import Rule
-from vitalward.monitors.stl import Decisions, Formula, parse
+from vitalward.monitors.stl import Decisions, Formula
 from vitalward.signals.batches import Series
-from vitalward.signals.times import SECOND
+from vitalward.signals.times import MINUTE, SECOND
 
 # No formula can name this, so it stands beside a rule's own signals without a clash.
 _BOUND = "glucose bound"
 _HOLDS = Formula(">=", (Formula("name", name=_BOUND), Formula("number")))
 # A forecast wavers from one reading to the next, and each waver must not be an alert.
-_STEADY = replace(parse("historically[0,15min] x"), operands=(_HOLDS,))
+_STEADY = Formula("historically", (_HOLDS,), window_ns=(0, 15 * MINUTE))
 
 
 def _on_bound(rule: Rule) -> Rule:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _CSV = ("time", "predicted", "lower", "upper")
-_CSV_ROW = ",".join(f"{{{name}}}" for name in _CSV)
+_CSV_ROW = ",".join("{}" for _ in _CSV)
+_NAMES = (*_CSV, "low_risk_percent", "assurance_percent", "trusted", "reason")
 
 
 @app.command()
@@ -60,15 +61,16 @@ def forecast(
 
         made = forecasts_of(weights, person_of(recording))
         made = _after(made, enrolment_ns, recording.patient)
-        if output == "jsonl":
-            lines = (json.dumps({"patient": recording.patient} | row) for row in _rows(made, step))
-            typer.echo("\n".join(lines))
-            return
-        rows = (row for row in _rows(made, step) if not row.pop("reason"))
+        rows, names = _rows(made, step), ("patient", *_NAMES)
         if output == "csv":
-            typer.echo("\n".join([",".join(_CSV), *map(_CSV_ROW.format_map, rows)]))
+            lines = (_CSV_ROW.format(*row) for row in rows if not row[-1])
+            typer.echo("\n".join([",".join(_CSV), *lines]))
+        elif output == "jsonl":
+            named = (dict(zip(names, (recording.patient, *row), strict=True)) for row in rows)
+            typer.echo("\n".join(map(json.dumps, named)))
         else:
-            print_table([{"patient": recording.patient} | row for row in rows], empty="")
+            known = ((recording.patient, *row) for row in rows if not row[-1])
+            print_table([dict(zip(names[:-1], row, strict=False)) for row in known], empty="")
 
     reading.each(show)
 
@@ -94,20 +96,16 @@ def _after(made: "Forecasts", enrolment_ns: int, patient: str) -> "Forecasts":
     return made
 
 
-def _rows(made: "Forecasts", step: int) -> Iterator[dict[str, Any]]:
+def _rows(made: "Forecasts", step: int) -> Iterator[tuple[Any, ...]]:
+    """The values of _NAMES at each reading. With a reason, only its time is known."""
     from vitalward.models.forecast import REASONS
     from vitalward.signals.times import format_time
 
-    figures = {name: getattr(made, name)[:, step] for name in _CSV[1:]}
-    figures |= {"low_risk_percent": made.low_risk, "assurance_percent": made.assurance}
-    columns = [column.astype(float).round(1).tolist() for column in figures.values()]
-    names, unknown = ("time", *figures, "trusted", "reason"), [None] * (len(columns) + 1)
-    for time_ns, reason, *own in zip(
-        made.times_ns.tolist(),
-        made.reason.tolist(),
-        *columns,
-        (~made.untrusted).tolist(),
-        strict=True,
-    ):
-        cells = format_time(time_ns), *(unknown if reason else own), REASONS[reason] or None
-        yield dict(zip(names, cells, strict=True))
+    paths = made.predicted, made.lower, made.upper
+    figures = *(path[:, step] for path in paths), made.low_risk, made.assurance
+    columns = [*(column.astype(float).round(1) for column in figures), ~made.untrusted]
+    columns = [column.astype(object) for column in columns]
+    for column in columns:
+        column[made.reason != 0] = None
+    reasons = (REASONS[reason] or None for reason in made.reason.tolist())
+    return zip(map(format_time, made.times_ns.tolist()), *columns, reasons, strict=True)

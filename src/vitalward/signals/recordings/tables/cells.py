@@ -28,7 +28,7 @@ _BESIDE_LOW_MG_DL, _BESIDE_HIGH_MG_DL = 80, 300
 
 def distinct(column: Cells | list[str]) -> tuple[NDArray[np.intp], list[str]]:
     """Each cell's place in a list of the distinct ones, which are trimmed and in lower case."""
-    cells = list(column)
+    cells = column if isinstance(column, list) else column.tolist()
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
     codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     return codes, [str(cell).strip().casefold() for cell in places]

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TextIO
 
@@ -58,7 +58,7 @@ class Table:
         return [Header(delimiter, i + 1, [c.strip() for c in row]) for i, row in enumerate(rows)]
 
     def whole(self, header: Header, places: Iterable[int]) -> Rows:
-        """The columns at `places` as text. This reads a year in the time pandas takes to import."""
+        """Two or more columns as text. This reads a year in the time pandas takes to import."""
         self.text.check_size()
         with self._body(header) as body:
             lines = f"{body.read()}\n".split("\n")[1:]
@@ -66,13 +66,14 @@ class Table:
         pick, last = itemgetter(*places), padding
         try:
             rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-            cells = np.array([pick((last := row) + padding) for row in rows], object)
+            picked = (pick((last := row) + padding) for row in rows)
+            cells = np.fromiter(chain.from_iterable(picked), object).reshape(-1, len(places))
         except csv.Error:
             raise InputError(_UNCLOSED) from None
         # An open quote swallows every line after it, and so the empty one that was added.
         if last:
             raise InputError(_UNCLOSED)
-        columns = dict(zip(places, cells.reshape(len(cells), -1).T, strict=True))
+        columns = dict(zip(places, cells.T, strict=True))
         return Rows(header.line + 1 + np.arange(len(cells)), columns)
 
     def chunks(
