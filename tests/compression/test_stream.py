@@ -74,10 +74,12 @@ def test_unexplained_beats_bring_the_full_rate_and_then_a_new_model():
     assert after[-2] == "gencs"
 
 
-@pytest.mark.parametrize(("analogue", "models"), [(False, 2), (True, 1)])
-def test_a_sensor_that_has_the_samples_goes_on_learning_while_it_senses(analogue, models):
-    sent = loopback(Encoder("cs", analogue=analogue), [ecg(320)])
-    assert len({packet for packet, _ in sent if is_model(packet)}) == models
+@pytest.mark.parametrize("analogue", [False, True])
+def test_a_gencs_sensor_goes_on_learning_while_it_senses_if_it_has_the_samples(analogue):
+    encoder, frame = Encoder("gencs", analogue=analogue), ecg(320)
+    fed(encoder, seconds(frame, 0, 70))
+    encoder.acknowledge(encoder.offered.id)
+    assert any(map(is_model, fed(encoder, seconds(frame, 70, 320)))) != analogue
 
 
 def test_gaps_and_changes_of_gain_keep_every_sample_at_its_time():

@@ -166,9 +166,9 @@ class Encoder:
         self._pending = waiting.cut(count, len(samples)) if count < len(samples) else None
         self._full_rate_s -= count / rate_hz
         self._until_offer_s -= count / rate_hz
-        # An analogue sensor has no samples to learn from while it senses. Any other goes on, since
-        # a stale template teaches the receiver a usual beat that hides mildly wide ones.
-        if learns and not (self.analogue and codec in SENSING):
+        # `gencs` learns even while it senses, if it has the samples: the receiver takes its usual
+        # beat from the template, and a stale one can hide ventricular beats that are barely wider.
+        if learns and (codec not in SENSING or (codec == "gencs" and not self.analogue)):
             self._study(frame)
         if self.offered and self._until_offer_s <= 0:
             self._until_offer_s = OFFER_EVERY_S
