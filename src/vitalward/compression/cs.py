@@ -134,7 +134,7 @@ def _prior(model: SharedModel) -> _Prior:
     whole = rest + beats / sum(form.beats for form in forms) / model.beats.interval
     whole, rest = (np.fft.hfft(np.fft.irfft(p)[: BLOCK + 1])[: BLOCK + 1] for p in (whole, rest))
     precision = np.linalg.inv(_spread(matrix, whole) @ matrix.T + np.eye(MEASUREMENTS))
-    return _Prior(whole, precision, rest, _spread(matrix, rest) @ matrix.T)
+    return _Prior(whole, np.asarray(precision), rest, _spread(matrix, rest) @ matrix.T)
 
 
 def _personal(measured: Values, levels: Values, noise: Values, model: SharedModel) -> Values:

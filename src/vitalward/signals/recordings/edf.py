@@ -81,7 +81,7 @@ class _File:
         gain = (signal.physical_max - signal.physical_min) / (
             signal.digital_max - signal.digital_min
         )
-        values: Values = digital - float(signal.digital_min)
+        values: Values = np.subtract(digital, signal.digital_min, dtype=np.float64)
         values *= gain
         values += signal.physical_min
         if signal.digital_min > MISSING_SAMPLE:
