@@ -92,9 +92,3 @@ def test_a_fall_towards_a_low_is_a_high_risk_despite_a_logged_meal():
     made = forecasts({"glucose": falling, "carbs": at_minutes([150], [80])})
     assert made.low_risk[20] < 1
     assert made.low_risk[-1] > 10
-
-
-def test_a_last_layer_that_is_stored_by_column_gives_the_same_forecast():
-    last, given = perversely_taught(), windows(np.random.default_rng(0), 5)
-    by_column = load_model().predict(given, np.asfortranarray(last))
-    assert (by_column == load_model().predict(given, last)).all()

@@ -68,19 +68,6 @@ ACTIVATIONS = np.dtype(
 )
 
 
-class _AddScaled:
-    """Stands for `vectors._add_scaled`, until a kernel that calls it is compiled."""
-
-    @property
-    def _numba_type_(self) -> Any:
-        from vitalward.models.forecast.vectors import ADD_SCALED
-
-        return ADD_SCALED
-
-
-add_scaled: Any = _AddScaled()
-
-
 @kernel
 def encode(window: Any, inputs: Floats) -> None:
     glucose = window.glucose
@@ -107,17 +94,21 @@ def encode(window: Any, inputs: Floats) -> None:
         inputs[k] = min(SMALL_DOSE_SLOPE * inputs[k], large, MOST_DOSE_INPUT)
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def _activate(network: Any, inputs: Floats, out: Any) -> None:
     """Fill in the features, apart from those of the time of day."""
     for j in range(FIRST_UNITS):
         out.first[j] = network.first_bias[j]
     for k in range(INPUTS):
-        add_scaled(out.first, inputs[k], network.first[k], FIRST_UNITS)
+        source = inputs[k]
+        for j in range(FIRST_UNITS):
+            out.first[j] += source * network.first[k, j]
     for j in range(SECOND_UNITS):
         out.second[j] = network.second_bias[j]
     for k in range(FIRST_UNITS):
-        add_scaled(out.second, max(out.first[k], np.float32(0)), network.second[k], SECOND_UNITS)
+        source = max(out.first[k], np.float32(0))
+        for j in range(SECOND_UNITS):
+            out.second[j] += source * network.second[k, j]
     for k in range(HIDDEN):
         out.features[k] = inputs[DIRECT + k]
     for k in range(SECOND_UNITS):
@@ -150,7 +141,9 @@ def forecast(
     for j in range(STEPS):
         out.steps[j] = 0
     for k in range(FEATURES):
-        add_scaled(out.steps, out.features[k], last[k], STEPS)
+        source = out.features[k]
+        for j in range(STEPS):
+            out.steps[j] += source * last[k, j]
     for j in range(STEPS):
         now += min(max(out.steps[j], -MOST_STEP_MG_DL), MOST_STEP_MG_DL)
         path[j] = min(max(now, LOWEST_MG_DL), HIGHEST_MG_DL)

@@ -11,7 +11,7 @@ import numpy as np
 
 from vitalward.kernel import kernel
 from vitalward.models.forecast.layout import FEATURES, STEPS, weight_bounds
-from vitalward.models.forecast.network import Floats, add_scaled
+from vitalward.models.forecast.network import Floats
 
 LEAST_WEIGHTS, MOST_WEIGHTS = weight_bounds("forecast")["last"]
 # The shipped weights count as much as this many five-minute examples of a feature of size 1.
@@ -39,7 +39,8 @@ def learn(own: Any, shipped: Floats, features: Floats, steps: Floats, weight: fl
         source, row = np.float32(weight * features[k]), np.uint64(k * (k + 1) // 2)
         for j in range(np.uint64(k + 1)):
             own.products[row + j] += source * features[j]
-        add_scaled(own.targets[k], source, steps, STEPS)
+        for j in range(STEPS):
+            own.targets[k, j] += source * steps[j]
     own.examples += 1
     if own.examples % FADE_EVERY == 0:
         for k in range(len(own.products)):
@@ -59,7 +60,8 @@ def _solve(own: Any, shipped: Floats, k: int, slopes: Floats) -> None:
     for other in range(FEATURES):
         row, column = max(k, other), min(k, other)
         product = own.products[row * (row + 1) // 2 + column]
-        add_scaled(slopes, -product, own.weights[other], STEPS)
+        for j in range(STEPS):
+            slopes[j] -= product * own.weights[other, j]
     curvature = own.products[k * (k + 1) // 2 + k] + PRIOR_EXAMPLES
     for j in range(STEPS):
         best = own.weights[k, j] + slopes[j] / curvature

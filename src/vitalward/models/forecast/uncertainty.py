@@ -26,7 +26,7 @@ from vitalward.models.forecast.layout import (
     SITUATION,
     STEPS,
 )
-from vitalward.models.forecast.network import Floats, add_scaled
+from vitalward.models.forecast.network import Floats
 
 BELOW, ABOVE, SIGMA = range(3)
 # Each edge of a 90% interval is missed this often, and a normal error's one and two sigma so.
@@ -79,7 +79,8 @@ def expect_error(process: Any, inputs: Floats, out: Any) -> tuple[float, float]:
     for k in range(INDUCING):
         near = np.float32(1 / (1 + out.kernel[k] / 4) ** 2)
         mean += near * process.mean[k]
-        add_scaled(out.whitened, near, process.whitening[k], INDUCING)
+        for j in range(INDUCING):
+            out.whitened[j] += near * process.whitening[k, j]
     for j in range(INDUCING):
         variance -= out.whitened[j] ** 2
     variance = max(variance, 0.0)

@@ -45,7 +45,7 @@ class ForecastModel(NamedTuple):
         `last` is a patient's last layer, in place of the shipped one.
         """
         network, scratch = self.weights[0]["forecast"], np.zeros(1, ACTIVATIONS)[0]
-        last = np.array(network["last"] if last is None else last, np.float32, order="C")
+        last = np.array(network["last"] if last is None else last, np.float32)
         inputs = np.empty(len(network["first"]), np.float32)
         paths = np.empty((len(windows), last.shape[1]), np.float32)
         for window, path in zip(windows, paths, strict=True):
