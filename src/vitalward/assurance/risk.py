@@ -16,8 +16,7 @@ from scipy.special import bdtr, betaincinv
 from vitalward.assurance.falsification.adversary import Range, Scenarios
 from vitalward.assurance.loop import Loop, Requirement, Trace
 from vitalward.assurance.loop.days import Values, drawn_day
-from vitalward.errors import InputError
-from vitalward.monitors.yaml_files import suggest
+from vitalward.errors import InputError, suggest
 from vitalward.signals.times import DAY
 from vitalward.simulator.diabetes import STEP_NS
 from vitalward.simulator.person import Person, draw_person

@@ -212,7 +212,7 @@ def _between_zeros(values: Values, before: int, after: int) -> Values:
 def local_energy(values: Values, rate_hz: float) -> Values:
     """The sum of squares over about a QRS complex around each sample."""
     half = round(_REACH_S * rate_hz)
-    sums = _between_zeros(values**2, half + 1, half).cumsum()
+    sums: Values = _between_zeros(values**2, half + 1, half).cumsum()
     return sums[2 * half + 1 :] - sums[: len(values)]
 
 

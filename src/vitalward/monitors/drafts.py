@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.alerts import BUILT_IN_ALERTS, Kind, Priority
 from vitalward.monitors.foresight import FORESEEN, STEP_NS, STEPS
 from vitalward.monitors.parameters import Parameter, parse_amount
@@ -19,7 +19,7 @@ from vitalward.monitors.stl import Formula, FormulaError, parse
 from vitalward.monitors.stl.formula import OPERATORS
 from vitalward.monitors.stl.monitor import check_signals
 from vitalward.monitors.witnesses import LAG_NS
-from vitalward.monitors.yaml_files import Place, YamlFile, suggest
+from vitalward.monitors.yaml_files import Place, YamlFile
 from vitalward.signals.catalogue import Catalogue
 from vitalward.signals.times import DAY, FOREVER, MINUTE, format_duration, parse_duration
 

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.drafts import Draft, RuleFile
 from vitalward.monitors.parameters import Parameter, Use, find_uses, settle
 from vitalward.monitors.rules import FIELD, RuleSet
 from vitalward.monitors.shapes import Shape, ShapeError, read_shape
 from vitalward.monitors.stl.formula import OPERATORS
-from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.monitors.yaml_files import YamlFile
 from vitalward.signals.catalogue import BUILT_IN, Catalogue, Signal
 from vitalward.signals.times import MINUTE
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.alerts import Alert, Priority
 from vitalward.monitors.foresight import STEP_NS, STEPS, Outlook
 from vitalward.monitors.parameters import Parameter
@@ -16,7 +16,7 @@ from vitalward.monitors.rule_files import load_rules
 from vitalward.monitors.rules import RuleSet
 from vitalward.monitors.shapes import ShapeMatcher
 from vitalward.monitors.watch import Watch
-from vitalward.monitors.yaml_files import Place, YamlFile, suggest
+from vitalward.monitors.yaml_files import Place, YamlFile
 from vitalward.signals.batches import Series
 from vitalward.signals.catalogue import (
     GLUCOSE_ABOVE_RANGE_MG_DL,

@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.alerts import Kind, Priority
 from vitalward.monitors.parameters import Parameter
 from vitalward.monitors.shapes import Shape
 from vitalward.monitors.stl import Formula
-from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.catalogue import GLUCOSE_ABOVE_RANGE_MG_DL, GLUCOSE_BELOW_RANGE_MG_DL
 from vitalward.signals.times import SECOND, format_duration
 

@@ -11,8 +11,7 @@ Fields may be structs, `list`, `dict`, `Path`, unions, and any scalar that msgsp
 its `Meta` constraints. Until `check` passes, `value` lacks the parts that were refused.
 """
 
-import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import NoneType, UnionType
@@ -21,7 +20,7 @@ from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 import yaml
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 
 # Settings for 10,000 patients are about 1 MB and 100,000 values, six deep.
 MAX_BYTES = 8 * 2**20
@@ -40,15 +39,6 @@ _SHAPES = {
     yaml.ScalarNode: "one value (in quotes if it starts with { or [ or holds `: `)",
 }
 _SCALARS = {int: "a whole number", float: "a number", bool: "true or false"}
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The mend for a name that is not one of `known`."""
-    names = {name.casefold(): name for name in known}
-    if close := difflib.get_close_matches(word[:80].casefold(), names, n=1):
-        return f"did you mean {names[close[0]]}?"
-    listed = ", ".join(list(names.values())[:40]) + (", …" if len(names) > 40 else "")
-    return f"use one of {listed}" if names else "remove it"
 
 
 class YamlFile(Generic[Value]):

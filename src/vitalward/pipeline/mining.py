@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.mining import Trial, candidates
 from vitalward.monitors.parameters import parse_amount
 from vitalward.monitors.rules import Rule, RuleSet
-from vitalward.monitors.yaml_files import suggest
 from vitalward.pipeline.pipeline import as_rules_see
 from vitalward.pipeline.replay import Replay
 from vitalward.settings import Policy, load_settings

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.rule_files import check_pack, load_rules
-from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.monitors.yaml_files import YamlFile
 from vitalward.settings.alarms import Alarms
 from vitalward.settings.cluster import Cluster
 from vitalward.settings.fhir import Fhir

@@ -6,10 +6,9 @@ from itertools import combinations
 
 from msgspec import Struct
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.parameters import Parameter
 from vitalward.monitors.rules import Rule, RuleSet
-from vitalward.monitors.yaml_files import suggest
 
 _RATE, _GAP = (20.0, 250.0), (2.0, 30.0)
 # Outside these, a limit on the signal is broken by every reading or by none.

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.errors import suggest
+from vitalward.monitors.yaml_files import YamlFile
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 

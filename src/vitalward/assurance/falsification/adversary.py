@@ -11,8 +11,7 @@ from vitalward.assurance.falsification.gradient import day_gradient
 from vitalward.assurance.loop import days
 from vitalward.assurance.loop.closed import Loop, Trace
 from vitalward.assurance.loop.days import Values
-from vitalward.errors import InputError
-from vitalward.monitors.yaml_files import suggest
+from vitalward.errors import InputError, suggest
 from vitalward.simulator.diabetes import STEP_MIN, STEP_NS
 
 Range = tuple[float, float]

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from vitalward.assurance.loop.closed import SIGNALS
 from vitalward.assurance.loop.days import Values
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.stl import Formula, Monitor, parse
 from vitalward.monitors.stl.operators import TIE
-from vitalward.monitors.yaml_files import YamlFile, suggest
+from vitalward.monitors.yaml_files import YamlFile
 from vitalward.signals.times import FOREVER, format_duration
 
 SHIPPED_FILE = Path(__file__).with_suffix(".yaml")

@@ -9,7 +9,7 @@ import typer
 from vitalward.cli.acting import Note, acting, operator
 from vitalward.cli.options import DEFAULT_DATA_DIR, Config, DataDir, TableOrJson
 from vitalward.cli.tables import print_table
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 
 app = typer.Typer()
 alert = typer.Typer(name="alert", help="List, acknowledge and snooze alerts.", no_args_is_help=True)
@@ -146,7 +146,6 @@ def send_test(
     import asyncio
 
     from vitalward.daemon.notifiers.trial import try_channels
-    from vitalward.monitors.yaml_files import suggest
     from vitalward.settings import load_settings
 
     settings = load_settings(config)[0].notifications

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from vitalward.errors import suggest
 from vitalward.monitors.shapes import fits
 from vitalward.monitors.shapes.search import OPERATIONS, SEGMENT, Program
 from vitalward.monitors.shapes.syntax import FAMILIES, PER_TIME, Pattern, Term, fault
-from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.times import SECOND
 
 MOST_GROWTH = 100  # e-folds over one segment, whose square is far from overflowing

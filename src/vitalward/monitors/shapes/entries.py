@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.parameters import parse_amount
 from vitalward.monitors.shapes.automaton import Automaton
 from vitalward.monitors.shapes.syntax import MatchError, parse
-from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.catalogue import Catalogue, Signal
 from vitalward.signals.times import DAY, MILLISECOND, SECOND, parse_duration
 from vitalward.signals.units import unit_size

@@ -7,8 +7,8 @@ from typing import Any
 
 from lark import Token, Transformer_NonRecursive, v_args
 
+from vitalward.errors import suggest
 from vitalward.monitors.grammars import TextError, read_tree
-from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.times import DURATION_UNITS, SECOND
 
 MAX_LENGTH = 4_000

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 from vitalward.monitors.alerts import Priority
-from vitalward.monitors.yaml_files import suggest
 from vitalward.signals.times import SECOND, format_duration, format_time
 from vitalward.store import alerts, schema
 from vitalward.store.alerts import URGENCY

@@ -11,7 +11,7 @@ import typer
 from vitalward.cli import loop_options as shared
 from vitalward.cli.options import Config, Rules, TableOrJson
 from vitalward.cli.tables import print_table
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from vitalward.settings import Policy
@@ -116,7 +116,6 @@ def falsify(
 
 
 def _policy(config: Path | None, rules: list[Path], alerts: list[str]) -> "Policy":
-    from vitalward.monitors.yaml_files import suggest
     from vitalward.settings import load_settings
 
     policy = load_settings(config, rules)[1]

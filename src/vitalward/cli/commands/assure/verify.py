@@ -7,7 +7,7 @@ import typer
 
 from vitalward.cli.loop_options import Seed, named_ranges
 from vitalward.cli.options import TableOrJson
-from vitalward.errors import InputError
+from vitalward.errors import InputError, suggest
 
 app = typer.Typer()
 
@@ -52,7 +52,6 @@ def verify(
     from vitalward.assurance.verification.properties import ESSENTIAL, PROPERTIES, Check
     from vitalward.assurance.verification.queries import TOLERANCE, Answer
     from vitalward.assurance.verification.subjects import NATURAL_RANGES
-    from vitalward.monitors.yaml_files import suggest
     from vitalward.signals.times import SECOND, parse_duration
 
     named = [*(names or ESSENTIAL)]
@@ -96,7 +95,6 @@ def verify(
 def _settings(
     option: str, texts: list[str] | None, known: list[str], example: str
 ) -> dict[str, tuple[float, float]]:
-    from vitalward.monitors.yaml_files import suggest
 
     settings = named_ranges(option, texts, example)
     for name in settings:
