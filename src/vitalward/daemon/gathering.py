@@ -18,6 +18,11 @@ IDLE_TICK_S = 0.25
 BUSY_MESSAGES = 100
 
 
+async def read_sockets() -> None:
+    """The loop reads every socket that is ready before it runs a timer, however short."""
+    await asyncio.sleep(1e-9)
+
+
 class Gathering:
     """`is_quiet()` says that no alert is on its way out, which a nap would hold up."""
 
@@ -48,9 +53,9 @@ class Gathering:
         while seen < transport.pending < GATHER_MOST and time.monotonic() < deadline_s:
             seen = transport.pending
             if self._last_size >= BUSY_MESSAGES and self._is_quiet():
-                # Waking for each message costs a third as much again as reading it. So the whole
-                # loop naps, and then reads every socket that is ready before it runs any timer.
+                # Waking for each message costs a third as much again as reading it, so the whole
+                # loop naps.
                 time.sleep(GATHER_PAUSE_S)  # noqa: ASYNC251
-                await asyncio.sleep(1e-9)
+                await read_sockets()
             else:
                 await asyncio.sleep(GATHER_PAUSE_S)

@@ -13,7 +13,7 @@ from vitalward.daemon import journal, submissions
 from vitalward.daemon.conditions import Conditions
 from vitalward.daemon.delivery import Delivery, unstored
 from vitalward.daemon.future import Future
-from vitalward.daemon.gathering import Gathering
+from vitalward.daemon.gathering import Gathering, read_sockets
 from vitalward.daemon.handling.following import Following
 from vitalward.daemon.handling.screen import Screen, View
 from vitalward.daemon.health import BROKER_AWAY, Health
@@ -24,7 +24,7 @@ from vitalward.daemon.keys.pairing import Pairings
 from vitalward.daemon.keys.refusals import Refusals
 from vitalward.daemon.logs import log_alert
 from vitalward.daemon.metrics import Metrics
-from vitalward.daemon.mqtt.transport import Message, Transport
+from vitalward.daemon.mqtt.transport import Transport
 from vitalward.daemon.storage import Storage
 from vitalward.daemon.unpacking import Unpacker
 from vitalward.monitors.alerts import Alert
@@ -227,13 +227,13 @@ class Ward:
             if self._is_ahead_of_store or self._health.stopped:
                 return
             self.journal.save_all_soon()
-            await self._batch(self._transport.take())
+            await self._batch()
 
     async def _turn(self) -> None:
         if self._storage.database.is_cut_off:
             return
         if self._health.check():
-            await self._batch(self._transport.take())
+            await self._batch()
             return
         # The reserve is there so that this can still be written.
         reports, self._reports = self._reports, []
@@ -242,8 +242,12 @@ class Ward:
             await self._commit(lambda c: alerts.record(c, reports, now_ns), reports, now_ns)
         await asyncio.sleep(RETRY_S)
 
-    async def _batch(self, messages: Sequence[Message]) -> None:
-        conclusion = self._judge_history()
+    async def _batch(self) -> None:
+        conclusion = None
+        if not self._stopping and self.history.is_due(time.monotonic()):
+            conclusion = self._judge_history()
+            await read_sockets()  # so that what came meanwhile does not wait for the next slice too
+        messages = self._transport.take()
         now_ns, clock_s = time.time_ns(), time.monotonic()
         submitted = self._submitted.take()
         frames = self._intake.decode(messages, now_ns) + [f for own, _ in submitted for f in own]
@@ -305,11 +309,8 @@ class Ward:
         return {patient: self.pipeline.newest_ns(patient) for patient in heard}
 
     def _judge_history(self) -> Conclusion | None:
-        clock_s = time.monotonic()
-        if self._stopping or not self.history.is_due(clock_s):
-            return None
         try:
-            return self.history.step(clock_s, HISTORY_SHARE_S)
+            return self.history.step(time.monotonic(), HISTORY_SHARE_S)
         except Exception as error:
             if isinstance(error, DBAPIError) and self._storage.database.server:
                 raise
