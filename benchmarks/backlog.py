@@ -75,7 +75,9 @@ def main():
         print(f"{cpu_s(daemon.process.pid) - before_s:.0f} s of CPU", end="; ")
         print(f"peak {peak_mb(daemon.process.pid):.0f} MB")
         print("live:", percentiles([delay for at_s, delay in ward.delays_ms(heard) if at_s > 10]))
-        found = episodes(daemon.alerts())
+        stored = [alert for alert in daemon.alerts() if alert.patient.startswith("g")]
+    found = episodes(alert for alert in stored if not alert.withdrawn)
+    print(f"{len(episodes(stored)) - len(found)} were found in part of a backlog, and withdrawn")
     failed = False
     for index, name in enumerate(ORDERS):
         equal = [
