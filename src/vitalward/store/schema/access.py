@@ -31,16 +31,16 @@ users = Table(
 uploader_secrets = Table(
     "uploader_secrets",
     metadata,
-    Column("secret_hash", LargeBinary, primary_key=True),
-    Column("username", Text, nullable=False),
+    key("secret_hash", LargeBinary),
+    required("username"),
 )
 
 sessions = Table(
     "sessions",
     metadata,
-    Column("secret_hash", LargeBinary, primary_key=True),
+    key("secret_hash", LargeBinary),
     Column("token_hash", LargeBinary, nullable=False, index=True),
-    Column("renewed_ns", BigInteger, nullable=False),
+    required("renewed_ns", BigInteger),
 )
 
 # `revision` rises with each change of state, so that the daemon can follow the commands.

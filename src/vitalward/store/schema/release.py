@@ -1,16 +1,16 @@
 """What has gone to the health record, and what has yet to."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Table, Text
 
-from vitalward.store.schema.columns import Json, metadata
+from vitalward.store.schema.columns import Json, key, metadata, required, serial
 
 # Every verdict of the model before `settled_ns` is committed and, but for backfill, final.
 settled = Table(
     "settled",
     metadata,
-    Column("patient", Text, primary_key=True),
-    Column("model", Text, primary_key=True),
-    Column("settled_ns", BigInteger, nullable=False),
+    key("patient"),
+    key("model"),
+    required("settled_ns", BigInteger),
     sqlite_with_rowid=False,
 )
 
@@ -19,9 +19,9 @@ settled = Table(
 unsent = Table(
     "unsent",
     metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("patient", "signal")),
-    *(Column(name, BigInteger, nullable=False) for name in ("start_ns", "end_ns", "seen_ns")),
+    serial(),
+    *(required(name) for name in ("patient", "signal")),
+    *(required(name, BigInteger) for name in ("start_ns", "end_ns", "seen_ns")),
     Index("unsent_by_signal", "patient", "signal"),
     sqlite_autoincrement=True,
 )
@@ -30,9 +30,9 @@ unsent = Table(
 ledger = Table(
     "ledger",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in ("patient", "signal")),
-    Column("first", BigInteger, primary_key=True, autoincrement=False),
-    Column("stop", BigInteger, nullable=False),
+    *(key(name) for name in ("patient", "signal")),
+    key("first", BigInteger),
+    required("stop", BigInteger),
     sqlite_with_rowid=False,
 )
 
@@ -41,18 +41,18 @@ ledger = Table(
 unconfirmed = Table(
     "unconfirmed",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in ("patient", "signal")),
-    Column("first", BigInteger, primary_key=True, autoincrement=False),
-    Column("label", Json, nullable=False),
+    *(key(name) for name in ("patient", "signal")),
+    key("first", BigInteger),
+    required("label", Json),
     Column("refusal", Text),
-    Column("retry_ns", BigInteger, nullable=False),
+    required("retry_ns", BigInteger),
 )
 
 # `verdict` is the one that the operator saw.
 releases = Table(
     "releases",
     metadata,
-    *(Column(name, Text, nullable=False) for name in ("patient", "signal", "verdict", "by", "why")),
-    *(Column(name, BigInteger, nullable=False) for name in ("start_ns", "end_ns", "at_ns")),
+    *(required(name) for name in ("patient", "signal", "verdict", "by", "why")),
+    *(required(name, BigInteger) for name in ("start_ns", "end_ns", "at_ns")),
     Index("releases_by_signal", "patient", "signal", "end_ns"),
 )
